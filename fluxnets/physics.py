@@ -1,0 +1,89 @@
+"""The sun and humidity, computed the same way for towers and grid cells."""
+
+import math
+
+import numba
+import numpy as np
+
+SOLAR_CONSTANT = 1361.0  # W/m² (Kopp and Lean 2011)
+_J2000 = 262980.0  # noon on 1 January 2000, in hours since 1970
+_TURN = 2 * math.pi
+
+
+def saturation_vapour_pressure(celsius: np.ndarray) -> np.ndarray:
+    """In hPa, over water (Magnus form; Alduchov and Eskridge 1996)."""
+    return 6.1094 * np.exp(17.625 * celsius / (celsius + 243.04))
+
+
+def vpd_from_humidity(celsius: np.ndarray, percent: np.ndarray) -> np.ndarray:
+    """Vapour pressure deficit in hPa from relative humidity."""
+    return saturation_vapour_pressure(celsius) * np.maximum(1 - percent / 100, 0)
+
+
+def vpd_from_dew_point(celsius: np.ndarray, dew_point: np.ndarray) -> np.ndarray:
+    """Vapour pressure deficit in hPa from the dew point in °C."""
+    return np.maximum(saturation_vapour_pressure(celsius) - saturation_vapour_pressure(dew_point), 0)
+
+
+def potential_radiation(utc_hours: np.ndarray, lat: np.ndarray | float, lon: np.ndarray | float) -> np.ndarray:
+    """Top-of-atmosphere shortwave on a level surface in W/m², averaged over each interval: `(time, place)` float32.
+
+    `utc_hours` holds the `time + 1` bounds of the intervals, in hours since 1970 (see `timeaxis.to_hours`).
+    """
+    lat, lon = (np.radians(np.atleast_1d(degrees).astype(np.float64)) for degrees in (lat, lon))
+    return _potential_radiation(np.asarray(utc_hours, dtype=np.float64), lat, lon)
+
+
+@numba.njit(cache=True, nogil=True)
+def _sun(utc_hours: float) -> tuple[float, float, float]:
+    """Declination, the hour angle at Greenwich (both radians) and irradiance, by the Astronomical Almanac's
+    low-precision formulae, which hold to 0.01° from 1950 to 2050."""
+    days = (utc_hours - _J2000) / 24
+    anomaly = math.radians(357.528 + 0.9856003 * days)
+    mean_longitude = math.radians(280.460 + 0.9856474 * days)
+    longitude = mean_longitude + math.radians(1.915 * math.sin(anomaly) + 0.020 * math.sin(2 * anomaly))
+    obliquity = math.radians(23.439 - 4e-7 * days)
+    ascension = math.atan2(math.cos(obliquity) * math.sin(longitude), math.cos(longitude))
+    distance = 1.00014 - 0.01671 * math.cos(anomaly) - 0.00014 * math.cos(2 * anomaly)
+    hour_angle = (_TURN * days + mean_longitude - ascension) % _TURN
+    return math.asin(math.sin(obliquity) * math.sin(longitude)), hour_angle, SOLAR_CONSTANT / distance**2
+
+
+@numba.njit(cache=True, nogil=True)
+def _daylight_integral(a: float, b: float, start: float, stop: float) -> float:
+    """The integral of max(0, a + b cos ω) over the hour angle ω."""
+    sunset = math.acos(min(1.0, max(-1.0, -a / max(b, 1e-12))))
+    total = 0.0
+    for turn in range(math.floor(start / _TURN + 0.5), math.floor(stop / _TURN + 0.5) + 1):
+        rise, end = max(start - turn * _TURN, -sunset), min(stop - turn * _TURN, sunset)
+        if end > rise:
+            total += a * (end - rise) + b * (math.sin(end) - math.sin(rise))
+    return total
+
+
+@numba.njit(cache=True, nogil=True)
+def _potential_radiation(bounds: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(bounds) - 1, len(lat)), np.float32)
+    sin_lat, cos_lat, sin_lon, cos_lon = np.sin(lat), np.cos(lat), np.sin(lon), np.cos(lon)
+    for t in range(len(out)):
+        pieces = math.ceil((bounds[t + 1] - bounds[t]) / 24)  # the sun's position is held for a day at most
+        hours = (bounds[t + 1] - bounds[t]) / pieces
+        width = hours / 24 * _TURN
+        for piece in range(pieces):
+            declination, middle, irradiance = _sun(bounds[t] + (piece + 0.5) * hours)
+            start, stop = middle - width / 2, middle + width / 2
+            sin_dec, cos_dec = math.sin(declination), math.cos(declination)
+            sin_start, cos_start, sin_stop, cos_stop = math.sin(start), math.cos(start), math.sin(stop), math.cos(stop)
+            scale = irradiance / (width * pieces)
+            for i in range(len(lat)):
+                a, b = sin_lat[i] * sin_dec, cos_lat[i] * cos_dec
+                sin0 = sin_start * cos_lon[i] + cos_start * sin_lon[i]
+                sin1 = sin_stop * cos_lon[i] + cos_stop * sin_lon[i]
+                height0 = a + b * (cos_start * cos_lon[i] - sin_start * sin_lon[i])
+                height1 = a + b * (cos_stop * cos_lon[i] - sin_stop * sin_lon[i])
+                # Most hours hold no noon, midnight, sunrise or sunset, and need no trigonometry of their own.
+                if hours > 6 or sin0 * sin1 <= 0 or height0 * height1 <= 0:
+                    out[t, i] += scale * max(0.0, _daylight_integral(a, b, start + lon[i], stop + lon[i]))
+                elif height0 > 0:
+                    out[t, i] += scale * (a * width + b * (sin1 - sin0))
+    return out

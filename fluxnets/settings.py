@@ -1,0 +1,91 @@
+"""YAML files and `key=value` overrides into validated settings classes."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from fluxnets.errors import UserError, suggest
+
+Source = str | Path | Mapping[str, Any]
+
+
+class Settings(BaseModel):
+    """The base of every settings class: immutable, and strict about unknown keys."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return given
+
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def merge(sources: Iterable[Source]) -> dict[str, Any]:
+    """One dictionary from YAML paths, `key=value` texts and mappings; later ones win."""
+    merged = OmegaConf.create()
+    for source in sources:
+        try:
+            merged.merge_with(_parse(source))
+        except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, OSError, TypeError) as error:
+            raise UserError(f"Cannot read the settings in {source}: {' '.join(str(error).split())}") from error
+    try:
+        return {str(key): value for key, value in OmegaConf.to_container(merged, resolve=True).items()}  # type: ignore[union-attr]
+    except OmegaConfBaseException as error:
+        raise UserError(f"Cannot resolve the settings: {' '.join(str(error).split())}") from error
+
+
+def validate(kind: type[Kind], given: Mapping[str, Any]) -> Kind:
+    """`given` as a `kind`, or an error naming each bad key."""
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            key = ".".join(str(part) for part in fault["loc"]) or "settings"
+            if fault["type"] == "missing":
+                faults.append(f"{key} is required: add {key}=...")
+            elif fault["type"] == "value_error":
+                faults.append(f"{key}: {fault['ctx']['error']}")
+            else:
+                faults.append(f"{key}={fault['input']!r}: {fault['msg']}.")
+        raise UserError(" ".join(faults)) from error
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """What changed between two nested dictionaries, one phrase per key."""
+    found = []
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            found += differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            found.append(f"{prefix}{key} was {before}, now {after}")
+    return found
+
+
+def _parse(source: Source) -> DictConfig:
+    if isinstance(source, Mapping):
+        return OmegaConf.create(dict(source))
+    if isinstance(source, str) and re.match(r"[\w.]+=", source):
+        return OmegaConf.from_dotlist([source])
+    if not Path(source).is_file():
+        raise UserError(f"'{source}' is neither a YAML file nor a key=value setting. Check its spelling.")
+    with Path(source).open("rb") as file:
+        content = OmegaConf.load(file)
+    if not isinstance(content, DictConfig):
+        raise UserError(f"{source} holds a list. Settings are written as 'key: value' lines.")
+    return content

@@ -1,0 +1,152 @@
+"""Atomic writes, locks, format versions and fingerprints."""
+
+import hashlib
+import json
+import os
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from filelock import FileLock
+
+from fluxnets import __version__
+from fluxnets.errors import UserError
+
+if TYPE_CHECKING:
+    import zarr
+
+Kind = Literal["towers", "forcing", "run", "bundle", "predictions", "product"]
+FORMAT_VERSIONS: dict[Kind, int] = {"towers": 1, "forcing": 1, "run": 1, "bundle": 1, "predictions": 1, "product": 1}
+# Format 2 has strings and consolidated metadata in its specification, and netCDF-C, GDAL, R and Julia read it.
+ZARR_FORMAT: Literal[2] = 2
+SIMULATED_NOTICE = "SIMULATED data, not observations"
+
+
+def stamp(kind: Kind, *, simulated: bool) -> dict[str, Any]:
+    """The attributes that identify everything fluxnets writes."""
+    attrs = {
+        "fluxnets_kind": kind,
+        "format_version": FORMAT_VERSIONS[kind],
+        "fluxnets_version": __version__,
+        "simulated": int(simulated),
+    }
+    return {**attrs, "comment": SIMULATED_NOTICE} if simulated else attrs
+
+
+def check_stamp(attrs: Mapping[str, Any], kind: Kind, path: Path) -> None:
+    """Refuse anything but a `kind` in a format that this version reads."""
+    found = attrs.get("fluxnets_kind")
+    if found != kind:
+        holds = f"holds fluxnets {found} data" if found else "was not written by fluxnets"
+        raise UserError(f"{path} {holds}, but {kind} data is needed here. Check the path.")
+    if attrs["format_version"] > FORMAT_VERSIONS[kind]:
+        raise UserError(f"{path} has format {attrs['format_version']}, from a newer fluxnets. Upgrade fluxnets.")
+
+
+def open_store(path: Path, kind: Kind) -> "zarr.Group":
+    """A Zarr store of the given kind, read-only."""
+    import zarr
+
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Check the path of the {kind} store.")
+    try:
+        group = zarr.open_group(path, mode="r")
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        raise UserError(f"{path} is not a Zarr store. Give the path of a fluxnets {kind} store.") from error
+    check_stamp(group.attrs, kind, path)
+    return group
+
+
+def check_replaceable(path: Path, kind: Kind) -> None:
+    """Refuse an output path that holds anything but an earlier store of the same kind."""
+    if not is_vacant(path):
+        try:
+            open_store(path, kind)
+        except UserError as error:
+            raise UserError(f"{path} exists and is not a fluxnets {kind} store. Choose another output.") from error
+
+
+def is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def consolidate(path: Path) -> None:
+    import zarr
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")  # markers and notes kept beside the arrays
+        zarr.consolidate_metadata(path)
+
+
+def lock(path: Path) -> FileLock:
+    """A lock between processes on `path`, which the system releases if its holder is killed."""
+    return FileLock(_beside(path.resolve(), "lock"))
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path at which to build a file or folder that takes the place of `path` once the block succeeds.
+
+    Processes that may write the same path at once must hold its `lock`.
+    """
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    recover(path)
+    draft, old = _beside(path, "draft"), _beside(path, "old")
+    _remove(draft)
+    try:
+        yield draft
+        if draft.is_file():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        elif path.exists():
+            _remove(old)
+            path.rename(old)  # a folder cannot be replaced in one step; `recover` undoes a kill in between
+        draft.replace(path)
+        _remove(old)
+    finally:
+        _remove(draft)
+
+
+def recover(path: Path) -> None:
+    """Put back a folder whose replacement was killed half-way."""
+    old = _beside(path.resolve(), "old")
+    if old.exists() and not path.exists():
+        old.rename(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def fingerprint(*parts: Any) -> str:
+    """A short hash of arrays, bytes and anything that JSON can hold."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if hasattr(part, "tobytes"):
+            part = part.tobytes()
+        digest.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode())
+    return digest.hexdigest()[:16]
+
+
+def _beside(path: Path, role: str) -> Path:
+    return path.with_name(f".{path.name}.{role}")
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

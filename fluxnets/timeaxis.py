@@ -1,0 +1,64 @@
+"""Time steps and their intervals. A stamp is always the start of its interval."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from fluxnets.errors import UserError, suggest
+
+Step = Literal["30min", "1h", "1D", "8D", "16D", "1MS"]
+STEPS: tuple[Step, ...] = get_args(Step)  # finest first
+# Nominal lengths: 8- and 16-day periods start afresh each 1 January, as MODIS composites do, and months vary.
+HOURS: dict[str, float] = {"30min": 0.5, "1h": 1, "1D": 24, "8D": 192, "16D": 384, "1MS": 730.5}
+_EPOCH = np.datetime64(0, "s")
+
+
+def as_step(text: str, allowed: tuple[Step, ...] = STEPS) -> Step:
+    """`text` as a step, or an error that lists the choices."""
+    for step in allowed:
+        if step == text:
+            return step
+    raise UserError(f"'{text}' is not a time step that can be used here. {suggest(text, allowed)}")
+
+
+def is_subdaily(step: str) -> bool:
+    return HOURS[step] < 24
+
+
+def steps_per_year(step: str) -> int:
+    """The number of steps in 365 days."""
+    return int(np.ceil(365 * 24 / HOURS[step]))
+
+
+def index_of(times: np.ndarray | np.datetime64, step: str) -> np.ndarray:
+    """The number of the interval that holds each time, counted from 1970."""
+    times = np.asarray(times).astype("datetime64[s]")
+    if step == "1MS":
+        return times.astype("datetime64[M]").astype(np.int64)
+    length = np.timedelta64(int(HOURS[step] * 3600), "s")
+    if HOURS[step] <= 24:
+        return (times - _EPOCH) // length
+    years = times.astype("datetime64[Y]")
+    return years.astype(np.int64) * steps_per_year(step) + (times - years) // length
+
+
+def start_of(index: np.ndarray | int, step: str) -> np.ndarray:
+    """The start, as datetime64[s], of each numbered interval: the inverse of `index_of`."""
+    index = np.asarray(index, dtype=np.int64)
+    if step == "1MS":
+        return index.astype("datetime64[M]").astype("datetime64[s]")
+    length = np.timedelta64(int(HOURS[step] * 3600), "s")
+    if HOURS[step] <= 24:
+        return _EPOCH + index * length
+    years, within = np.divmod(index, steps_per_year(step))
+    return years.astype("datetime64[Y]").astype("datetime64[s]") + within * length
+
+
+def edges(first: int, stop: int, step: str) -> np.ndarray:
+    """The `stop - first + 1` bounds of the intervals numbered `first` to `stop - 1`."""
+    return start_of(np.arange(first, stop + 1), step)
+
+
+def to_hours(times: np.ndarray) -> np.ndarray:
+    """Hours since 1970 as float64, the form in which compiled code takes time."""
+    return (np.asarray(times) - _EPOCH) / np.timedelta64(1, "h")

@@ -1,0 +1,66 @@
+"""Reading a tower store. docs/formats.md describes the layout."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+
+from fluxnets import storage, timeaxis
+from fluxnets.variables import Flag
+
+
+class TowerStore:
+    """A `towers.zarr`, read one site and variable at a time.
+
+    Time is addressed by interval number (`timeaxis.index_of`), in the site's local standard time.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        storage.recover(self.path)
+        self._group = storage.open_store(self.path, "towers")
+        dataset = xr.open_zarr(self.path, chunks=None)
+        self.step = timeaxis.as_step(dataset.attrs["step"])
+        self.simulated = bool(dataset.attrs["simulated"])
+        self.first = int(timeaxis.index_of(dataset["time"].values[0], self.step))
+        self.stop = self.first + dataset.sizes["time"]
+        series = [str(name) for name, variable in dataset.variables.items() if variable.dims == ("site", "time")]
+        #: The names of the time series, without their flags.
+        self.variables = [name for name in series if not (name.endswith("_QC") and name[:-3] in series)]
+        per_site = {name: variable.values for name, variable in dataset.variables.items() if variable.dims == ("site",)}
+        #: One row per site, indexed by its name.
+        self.sites = pd.DataFrame(per_site).astype({"site": object}).set_index("site")
+
+    def record(self, site: str) -> tuple[int, int]:
+        """The first interval of the tower's own record, and the one after its last."""
+        bounds = self.sites.loc[site, ["record_start", "record_end"]].to_numpy("datetime64[s]")
+        first, stop = timeaxis.index_of(bounds, self.step)
+        return int(first), int(stop)
+
+    def resolution(self, site: str, name: str) -> timeaxis.Step:
+        """The step at which a site's variable really varies: daily rain in an hourly store gives '1D'."""
+        return timeaxis.as_step(self._provenance[site].get(name, {}).get("resolution", self.step))
+
+    def read(self, site: str, name: str, first: int, stop: int, worst: int = Flag.MISSING) -> np.ndarray:
+        """Float32 values of the intervals `first` to `stop - 1`: NaN where absent, or flagged above `worst`."""
+        values = np.full(stop - first, np.nan, np.float32)
+        low, high = max(first, self.first), min(stop, self.stop)
+        if name in self.variables and low < high:
+            where = (self.sites.index.get_loc(site), slice(low - self.first, high - self.first))
+            inside = values[low - first : high - first]
+            inside[:] = self._arrays[name][where]
+            if worst < Flag.MISSING and f"{name}_QC" in self._arrays and not np.isnan(inside).all():
+                inside[~(np.asarray(self._arrays[f"{name}_QC"][where]) <= worst)] = np.nan
+        return values
+
+    @cached_property
+    def _arrays(self) -> dict[str, zarr.Array]:
+        return dict(self._group.arrays())
+
+    @cached_property
+    def _provenance(self) -> dict[str, dict[str, dict]]:
+        return {str(site): json.loads(text) for site, text in self.sites["provenance"].items()}
