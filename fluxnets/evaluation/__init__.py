@@ -1,0 +1,1 @@
+"""Scales and metrics as pure functions."""
