@@ -1,0 +1,1 @@
+"""A seeded, simulated world whose true fluxes are known."""
