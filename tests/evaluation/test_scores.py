@@ -34,7 +34,7 @@ def by_pandas(series, step, day_share):
     else:
         length = pd.Series((bounds[1:] - bounds[:-1]).days, bounds[:-1])[frame.index]
     scales[{"8D": "8-day", "16D": "16-day", "1MS": "monthly"}.get(step, "daily")] = frame
-    period = frame.groupby(frame.index.month if step == "1MS" else frame.index.dayofyear)
+    period = frame.groupby(frame.index.month if step == "1MS" else frame.index.day_of_year)
     scales["seasonal"] = period.mean()[period.size() >= 2]
     scales["anomalies"] = (frame - period.transform("mean"))[period["o"].transform("size") >= 2]
     covered = length.groupby(frame.index.year).sum()
