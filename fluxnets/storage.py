@@ -108,6 +108,7 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
         _remove(old)
     finally:
+        recover(path)
         _remove(draft)
 
 
@@ -136,8 +137,10 @@ def fingerprint(*parts: Any) -> str:
     digest = hashlib.sha256()
     for part in parts:
         if hasattr(part, "tobytes"):
-            part = part.tobytes()
-        digest.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode())
+            part = part.tolist() if getattr(part, "dtype", None) == "O" else part.tobytes()  # objects are addresses
+        content = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
+        digest.update(b"%d:" % len(content))  # keeps (1, 23) apart from (12, 3)
+        digest.update(content)
     return digest.hexdigest()[:16]
 
 
