@@ -47,15 +47,22 @@ class TowerStore:
 
     def read(self, site: str, name: str, first: int, stop: int, worst: int = Flag.MISSING) -> np.ndarray:
         """Float32 values of the intervals `first` to `stop - 1`: NaN where absent, or flagged above `worst`."""
-        values = np.full(stop - first, np.nan, np.float32)
-        low, high = max(first, self.first), min(stop, self.stop)
-        if name in self.variables and low < high:
-            where = (self.sites.index.get_loc(site), slice(low - self.first, high - self.first))
-            inside = values[low - first : high - first]
-            inside[:] = self._arrays[name][where]
-            if worst < Flag.MISSING and f"{name}_QC" in self._arrays and not np.isnan(inside).all():
-                inside[~(np.asarray(self._arrays[f"{name}_QC"][where]) <= worst)] = np.nan
+        values = self._slice(site, name, first, stop, np.float32(np.nan))
+        if worst < Flag.MISSING and f"{name}_QC" in self._arrays and not np.isnan(values).all():
+            values[self.flags(site, name, first, stop) > worst] = np.nan
         return values
+
+    def flags(self, site: str, name: str, first: int, stop: int) -> np.ndarray:
+        """The uint8 flags of the intervals `first` to `stop - 1`."""
+        return self._slice(site, f"{name}_QC", first, stop, np.uint8(Flag.MISSING))
+
+    def _slice(self, site: str, array: str, first: int, stop: int, empty: np.generic) -> np.ndarray:
+        out = np.full(stop - first, empty)
+        low, high = max(first, self.first), min(stop, self.stop)
+        if array in self._arrays and self._arrays[array].ndim == 2 and low < high:
+            where = (self.sites.index.get_loc(site), slice(low - self.first, high - self.first))
+            out[low - first : high - first] = self._arrays[array][where]
+        return out
 
     @cached_property
     def _arrays(self) -> dict[str, zarr.Array]:

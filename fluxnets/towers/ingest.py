@@ -1,0 +1,154 @@
+"""Tower files into a tower store: find the sources, then read, check and aggregate each site, then write."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from fluxnets import __version__, progress, storage, tasks, timeaxis
+from fluxnets.errors import UserError, listing
+from fluxnets.timeaxis import Step
+from fluxnets.towers import sources, writer
+from fluxnets.towers.assemble import assemble
+from fluxnets.towers.store import TowerStore
+
+log = logging.getLogger(__name__)
+_MOST_WORKERS = 8  # each holds one site's tables in memory
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    site: str
+    status: str
+    reason: str = ""
+    notes: Sequence[str] = ()
+    entry: writer.Entry | None = None
+    simulated: bool = False
+
+
+def ingest(
+    paths: Sequence[str | Path] | str | Path, out: str | Path, *, step: str = "1h", workers: int | None = None
+) -> pd.DataFrame:
+    """Read tower tables, site tables and dated covariates from files or folders into the store `out`.
+
+    Sites already in `out` stay; one whose inputs have changed is replaced. `workers` sites are read at once.
+
+    Returns a row for each site, and for each file that was not read (named under `site`): `status` (kept, refused
+    or skipped), `start` and `end` of the record, `reason` and `notes`. Raises `UserError` if no site can be kept.
+    """
+    given = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    out, store_step = Path(out).expanduser(), timeaxis.as_step(step)
+    found = sources.survey(given)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with storage.lock(out):
+            outcomes = _update(found, out, store_step, workers or min(tasks.cpu_count(), _MOST_WORKERS))
+    except OSError as error:
+        raise UserError(f"Cannot write {out}: {error}. Check the path, its permissions and the free space.") from error
+    return pd.DataFrame(map(_row, outcomes))
+
+
+def _update(found: sources.Survey, out: Path, step: Step, workers: int) -> list[_Outcome]:
+    store = _existing(out, step)
+    stored = writer.stored_entries(store) if store else {}
+    with (
+        tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch,
+        ThreadPoolExecutor(workers) as pool,
+    ):
+        sites = sorted(found.sources)
+
+        def prepare(number: int) -> _Outcome:
+            site = sites[number]
+            try:
+                return _prepare(site, found, step, stored.get(site), Path(scratch, str(number)))
+            except UserError as error:
+                return _Outcome(site, "refused", str(error), ["its earlier record stays"] if site in stored else [])
+
+        outcomes = list(progress.track(pool.map(prepare, range(len(sites))), "Reading sites", len(sites)))
+        outcomes[:0] = [_Outcome(path.name, status, reason) for path, status, reason in found.passed_over]
+        kept = {outcome.site: outcome.entry for outcome in outcomes if outcome.entry}
+        if not kept:
+            raise UserError(_why_nothing(outcomes))
+        kinds = dict.fromkeys(stored, bool(store and store.simulated))
+        simulated = _one_kind(kinds | {outcome.site: outcome.simulated for outcome in outcomes if outcome.entry})
+        if fresh := [site for site, entry in kept.items() if entry is not stored.get(site)]:
+            writer.write(stored | kept, out, step, pool, simulated=simulated)
+    log.info("%s holds %d sites at %s, %d of them read now", out, len(stored | kept), step, len(fresh))
+    return outcomes
+
+
+def _existing(out: Path, step: Step) -> TowerStore | None:
+    storage.recover(out)
+    storage.check_replaceable(out, "towers")
+    store = None if storage.is_vacant(out) else TowerStore(out)
+    if store and store.step != step:
+        raise UserError(f"{out} has steps of {store.step}, not {step}. Use --step {store.step}, or another --out.")
+    return store
+
+
+def _prepare(site: str, found: sources.Survey, step: Step, stored: writer.Entry | None, scratch: Path) -> _Outcome:
+    own = found.sources[site]
+    has_flux = any(source.has_flux for source in own)
+    # Without fluxes the files may be mere covariates, for which missing coordinates are no fault.
+    record = None if has_flux else assemble([source.read() for source in own], step)
+    files = listing(source.file.path.name for source in own)
+    if not has_flux and not record:
+        return _Outcome(
+            site, "skipped", f"No fluxes, nor weather at {step} or finer, in {files}. Add the tower's table."
+        )
+    facts, notes = found.site_tables.facts(site, step)
+    simulated = bool(facts.pop("simulated", 0))
+    facts["fingerprint"] = storage.fingerprint(
+        __version__, step, facts, simulated, [source.file.digest for source in own]
+    )
+    if stored and stored.facts.get("fingerprint") == facts["fingerprint"]:
+        return _Outcome(site, "kept", notes=["already in the store"], entry=stored, simulated=simulated)
+    record = record or assemble([source.read() for source in own], step)
+    if not record:
+        raise UserError(f"Every flux of {site} is missing in {files}. Check the download.")
+    notes += record.notes
+    if stored:
+        lost = [name for name in stored.variables if name not in record.series]
+        notes.append("replaces its earlier record" + (f", which also had {listing(lost)}" if lost else ""))
+    return _Outcome(site, "kept", record.problem, notes, writer.stage(record, facts, step, scratch), simulated)
+
+
+def _one_kind(simulated: dict[str, bool]) -> bool:
+    """Whether the store is simulated."""
+    made_up, real = ([site for site, value in simulated.items() if value is kind] for kind in (True, False))
+    if made_up and real:
+        raise UserError(
+            f"Simulated sites ({listing(made_up, 3)}) and real ones ({listing(real, 3)}) cannot share a store. "
+            "Ingest each kind to its own --out."
+        )
+    return bool(made_up)
+
+
+def _why_nothing(outcomes: list[_Outcome]) -> str:
+    # Refused files come first: an unreadable site table is why every site lacks its coordinates.
+    ranked = sorted(outcomes, key=lambda outcome: outcome.status != "refused")
+    reasons = list(dict.fromkeys(outcome.reason for outcome in ranked))
+    if not reasons:
+        return "No tower tables were found. Give CSV or Parquet files with a TIMESTAMP_START or DATE column."
+    rest = [f"... and {len(reasons) - 5} more."] if len(reasons) > 5 else []
+    return "\n  ".join(["No site could be ingested.", *reasons[:5], *rest])
+
+
+def _row(outcome: _Outcome) -> dict[str, str]:
+    start = end = ""
+    if outcome.entry:
+        start = f"{pd.Timestamp(outcome.entry.facts['record_start']):%Y-%m-%d}"
+        end = f"{pd.Timestamp(outcome.entry.facts['record_end']) - pd.Timedelta(seconds=1):%Y-%m-%d}"
+    notes = "; ".join(outcome.notes)
+    return {
+        "site": outcome.site,
+        "status": outcome.status,
+        "start": start,
+        "end": end,
+        "reason": outcome.reason,
+        "notes": notes,
+    }
