@@ -1,0 +1,66 @@
+"""Plain CF NetCDF variables, in the tower store's names, as groups at their own resolution."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from fluxnets import timeaxis
+from fluxnets.errors import UserError
+from fluxnets.grids import units
+from fluxnets.grids.fields import Field, Piece
+from fluxnets.grids.geometry import Grid
+from fluxnets.grids.groups import Blocks, Group, attributes, chunks_for, cut_to
+
+log = logging.getLogger(__name__)
+_MARGIN = np.timedelta64(64, "D")  # kept beyond the meteorology's ends, for interpolating across gaps there
+
+
+def covariate_group(name: str, pieces: Sequence[Piece], met: Group, region: Grid) -> Group:
+    """The variable `name` around `region` and the period of `met`. Steps that no file has are NaN."""
+    attrs = attributes(name, pieces[0].name)
+    attrs["units"] = attrs["units"] or pieces[0].units
+    if len(pieces) == 1 and pieces[0].times is None:
+        del attrs["cell_methods"]
+        grid = cut_to(Grid.of(pieces[0].lat, pieces[0].lon), region, Grid.around, str(pieces[0]))
+        return Group(name, grid, {name: attrs}, partial(_read_static, name, pieces[0]), (1, 600, 600), depth=4)
+
+    field = Field(pieces, name, step_of(pieces))
+    grid = cut_to(field.grid, region, Grid.around, str(field))
+    period = timeaxis.start_of(np.array([met.intervals.start, met.intervals.stop]), str(met.step))
+    first, last = timeaxis.index_of(period - np.array([0, 1], "timedelta64[s]"), field.step)
+    if field.indices[0] > first or field.indices[-1] < last:
+        start, end = timeaxis.start_of(field.indices[[0, -1]] + np.array([0, 1]), field.step)
+        spans = f"{field} runs from {start} to {end}, but the meteorology from {period[0]} to {period[1]}."
+        if field.indices[0] > last or field.indices[-1] < first:
+            raise UserError(f"{spans} Give files of the same period.")
+        log.warning("%s", spans)
+    first, last = timeaxis.index_of(period + np.array([-1, 1]) * _MARGIN, field.step)
+    intervals = range(max(first, field.indices[0]), min(last, field.indices[-1]) + 1)
+    chunks = chunks_for(field.step, grid)
+    return Group(name, grid, {name: attrs}, partial(_read, field), chunks, chunks[0], field.step, intervals)
+
+
+def step_of(pieces: Sequence[Piece]) -> str:
+    """The step that the stamps follow. Irregular observations count as daily values with gaps."""
+    stamps = np.unique([stamp for piece in pieces if piece.times is not None for stamp in piece.times])
+    if len(stamps) < 2:
+        return "1D"
+    gaps = np.diff(timeaxis.to_hours(stamps))
+    if gaps.min() >= 28 * 24 and np.median(gaps) <= 31 * 24 and np.diff(timeaxis.index_of(stamps, "1MS")).all():
+        return "1MS"
+    days = stamps.astype("datetime64[D]")
+    for step in ("16D", "8D"):
+        if gaps.min() > 24 and (timeaxis.start_of(timeaxis.index_of(days, step), step) == days).all():
+            return step
+    return "30min" if gaps.min() < 1 else "1h" if len(np.unique(days)) < len(days) else "1D"
+
+
+def _read(field: Field, first: int, stop: int, grid: Grid) -> Blocks:
+    yield field.name, units.screen(field.read(first, stop, grid), field.name, timeaxis.HOURS[field.step], str(field))
+
+
+def _read_static(name: str, piece: Piece, first: int, stop: int, grid: Grid) -> Blocks:
+    scale, offset = units.conversion(piece.units, name, 1, str(piece))
+    yield name, units.screen(piece.read(np.arange(first, stop), grid) * scale + offset, name, 1, str(piece))

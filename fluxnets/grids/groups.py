@@ -1,0 +1,72 @@
+"""What a source contributes to a forcing store: a group of arrays, computed a block at a time."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fluxnets import timeaxis
+from fluxnets.errors import UserError
+from fluxnets.grids.geometry import Grid
+from fluxnets.variables import describe
+
+log = logging.getLogger(__name__)
+Blocks = Iterator[tuple[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Group:
+    """The plan of one group of the store. A static group has no `step`, and a single interval numbered 0."""
+
+    name: str
+    grid: Grid
+    arrays: Mapping[str, Mapping[str, Any]]
+    """Each array's attributes."""
+    read: Callable[[int, int, Grid], Blocks]
+    """Yields each array's name and `(time, lat, lon)` values for intervals `first` to `stop - 1` on part of `grid`."""
+    chunks: tuple[int, int, int]
+    depth: int
+    """The number of source steps that `read` holds in memory for each cell."""
+    step: str | None = None
+    intervals: range = range(1)
+    dtype: str = "float32"
+
+    def __str__(self) -> str:
+        text = f"{self.name}: {', '.join(self.arrays)} on {self.grid}"
+        if self.step is None:
+            return text
+        start, end = timeaxis.start_of(np.array([self.intervals.start, self.intervals.stop]), self.step).astype("M8[m]")
+        return f"{text}; {len(self.intervals)} steps of {self.step} from {start} to {end} UTC"
+
+
+def chunks_for(step: str, grid: Grid) -> tuple[int, int, int]:
+    """Chunks of up to a few MB that span weeks of time and some 5 to 8 degrees."""
+    if timeaxis.is_subdaily(step):
+        return 480, 32, 32
+    side = 100 if grid.spacing < 0.2 else 32
+    return 64, side, side
+
+
+def attributes(name: str, source: str) -> dict[str, str]:
+    """The CF attributes of the store's variable `name`."""
+    variable = describe(name)
+    method = "sum" if variable.kind == "total" else "mean"
+    return {
+        "long_name": variable.long_name,
+        "units": variable.units,
+        "cell_methods": f"time: {method}",
+        "source": source,
+    }
+
+
+def cut_to(grid: Grid, region: Grid, cut: Callable[[Grid, Grid], Grid], source: str) -> Grid:
+    """The part of a source's `grid` that `cut` keeps for `region`. It must overlap the region, and should cover it."""
+    part = cut(grid, region)
+    if not all(part.shape):
+        raise UserError(f"{source} ({grid}) lies outside the region ({region}). Give files of the same area.")
+    axes = ((part.lat, region.lat), (part.lon, region.lon))
+    if any(np.ptp(own) < np.ptp(wanted) - 2.01 * max(grid.spacing, region.spacing) for own, wanted in axes):
+        log.warning("%s (%s) covers only part of the region (%s).", source, grid, region)
+    return part
