@@ -22,7 +22,7 @@ def is_running_total(field: Field) -> bool:
     for first in range(int(field.indices[0]), last, hours):
         change = np.diff(field.read(first, min(first + hours, last) + 1, field.grid), axis=0)
         falls, midnight = (change < -noise).any(axis=(1, 2)), _from_midnight(first, len(change))
-        if falls[~midnight].any():
+        if (falls & ~midnight).any():
             return False
         restarts += int(falls.sum())
         rose = rose or bool((change > noise).any())

@@ -1,7 +1,8 @@
 """Plain CF NetCDF variables, in the tower store's names, as groups at their own resolution."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from fluxnets import timeaxis
 from fluxnets.errors import UserError
 from fluxnets.grids import units
-from fluxnets.grids.fields import Field, Piece
+from fluxnets.grids.fields import Field, Piece, common_grid
 from fluxnets.grids.geometry import Grid
 from fluxnets.grids.groups import Blocks, Group, attributes, chunks_for, cut_to
+from fluxnets.variables import describe
 
 log = logging.getLogger(__name__)
 _MARGIN = np.timedelta64(64, "D")  # kept beyond the meteorology's ends, for interpolating across gaps there
@@ -21,12 +23,13 @@ def covariate_group(name: str, pieces: Sequence[Piece], met: Group, region: Grid
     """The variable `name` around `region` and the period of `met`. Steps that no file has are NaN."""
     attrs = attributes(name, pieces[0].name)
     attrs["units"] = attrs["units"] or pieces[0].units
-    if len(pieces) == 1 and pieces[0].times is None:
+    times = pieces[0].times
+    if len(pieces) == 1 and (times is None or (len(times) == 1 and describe(name).kind != "satellite")):
         del attrs["cell_methods"]
         grid = cut_to(Grid.of(pieces[0].lat, pieces[0].lon), region, Grid.around, str(pieces[0]))
         return Group(name, grid, {name: attrs}, partial(_read_static, name, pieces[0]), (1, 600, 600), depth=4)
 
-    field = Field(pieces, name, step_of(pieces))
+    field = _field(name, pieces)
     grid = cut_to(field.grid, region, Grid.around, str(field))
     period = timeaxis.start_of(np.array([met.intervals.start, met.intervals.stop]), str(met.step))
     first, last = timeaxis.index_of(period - np.array([0, 1], "timedelta64[s]"), field.step)
@@ -39,10 +42,29 @@ def covariate_group(name: str, pieces: Sequence[Piece], met: Group, region: Grid
     first, last = timeaxis.index_of(period + np.array([-1, 1]) * _MARGIN, field.step)
     intervals = range(max(first, field.indices[0]), min(last, field.indices[-1]) + 1)
     chunks = chunks_for(field.step, grid)
-    return Group(name, grid, {name: attrs}, partial(_read, field), chunks, chunks[0], field.step, intervals)
+    return Group(name, grid, {name: attrs}, partial(_read, [field]), chunks, chunks[0], field.step, intervals)
 
 
-def step_of(pieces: Sequence[Piece]) -> str:
+def met_group(pieces: Mapping[str, Sequence[Piece]]) -> Group:
+    """The `met` group from meteorology that already has the store's names and time convention."""
+    fields = [_field(name, found) for name, found in pieces.items()]
+    grid, step = common_grid([field.pieces[0] for field in fields]), fields[0].step
+    intervals = range(min(field.indices[0] for field in fields), max(field.indices[-1] for field in fields) + 1)
+    for field in fields:
+        if field.step != step:
+            raise UserError(f"{field} has steps of {field.step}, but {fields[0]} of {step}. Give both at one step.")
+        field.require(intervals.start, intervals.stop)
+    arrays = {field.name: attributes(field.name, field.pieces[0].name) for field in fields}
+    chunks = chunks_for(step, grid)
+    return Group("met", grid, arrays, partial(_read, fields), chunks, chunks[0], step, intervals)
+
+
+def _field(name: str, pieces: Sequence[Piece]) -> Field:
+    pieces = [piece if piece.starts is None else replace(piece, times=piece.starts) for piece in pieces]
+    return Field(pieces, name, _step_of(pieces))
+
+
+def _step_of(pieces: Sequence[Piece]) -> str:
     """The step that the stamps follow. Irregular observations count as daily values with gaps."""
     stamps = np.unique([stamp for piece in pieces if piece.times is not None for stamp in piece.times])
     if len(stamps) < 2:
@@ -57,8 +79,10 @@ def step_of(pieces: Sequence[Piece]) -> str:
     return "30min" if gaps.min() < 1 else "1h" if len(np.unique(days)) < len(days) else "1D"
 
 
-def _read(field: Field, first: int, stop: int, grid: Grid) -> Blocks:
-    yield field.name, units.screen(field.read(first, stop, grid), field.name, timeaxis.HOURS[field.step], str(field))
+def _read(fields: Sequence[Field], first: int, stop: int, grid: Grid) -> Blocks:
+    for field in fields:
+        values = field.read(first, stop, grid)
+        yield field.name, units.screen(values, field.name, timeaxis.HOURS[field.step], str(field))
 
 
 def _read_static(name: str, piece: Piece, first: int, stop: int, grid: Grid) -> Blocks:

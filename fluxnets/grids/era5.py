@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from fluxnets import physics, timeaxis
+from fluxnets import physics
 from fluxnets.errors import UserError
 from fluxnets.grids import accumulation, units
 from fluxnets.grids.fields import Field, Piece, common_grid
@@ -20,14 +20,13 @@ log = logging.getLogger(__name__)
 # mean rates cover the hour before it.
 _INSTANTS = {"t2m": "TA", "d2m": "TA", "sp": "PA", "u10": "WS", "v10": "WS", "si10": "WS"}
 _ACCUMULATIONS = {"ssrd": "SW_IN", "strd": "LW_IN", "tp": "P"}
-_MEAN_RATES = {
-    **dict.fromkeys(("msdwswrf", "avg_sdswrf"), "SW_IN"),
-    **dict.fromkeys(("msdwlwrf", "avg_sdlwrf"), "LW_IN"),
-    **dict.fromkeys(("mtpr", "avg_tprate"), "P"),
-}
+_MEAN_RATES = {"avg_sdswrf": "SW_IN", "avg_sdlwrf": "LW_IN", "avg_tprate": "P"}
 NAMES = _INSTANTS | _ACCUMULATIONS | _MEAN_RATES
-# The old CDS's names for what the new one renamed, so that a record may span both.
-RENAMED = {"msdwswrf": "avg_sdswrf", "msdwlwrf": "avg_sdlwrf", "mtpr": "avg_tprate"}
+# Other spellings of the same variables, so that a record may span them.
+ALIASES = {
+    **{"msdwswrf": "avg_sdswrf", "msdwlwrf": "avg_sdlwrf", "mtpr": "avg_tprate"},  # the old CDS
+    **{"2t": "t2m", "2d": "d2m", "10u": "u10", "10v": "v10"},  # GRIB converted by CDO
+}
 
 
 def _relative_humidity(celsius: np.ndarray, dew_point: np.ndarray) -> np.ndarray:
@@ -100,7 +99,7 @@ def met_group(pieces: Mapping[str, Sequence[Piece]]) -> Group:
     fields = {source: _hourly_field(source, pieces[source]) for source in used}
     hours = range(min(f.indices[0] for f in fields.values()), max(f.indices[-1] for f in fields.values()))
     for source, field in fields.items():
-        _refuse_missing_hours(field, hours.start + (source not in _INSTANTS), hours.stop)
+        field.require(hours.start + (source not in _INSTANTS), hours.stop + 1)
     running = frozenset(s for s in fields if s in _ACCUMULATIONS and accumulation.is_running_total(fields[s]))
     if running:
         log.info("Daily running totals, as in ERA5-Land, become hourly amounts: %s", ", ".join(sorted(running)))
@@ -120,15 +119,3 @@ def _hourly_field(source: str, pieces: Sequence[Piece]) -> Field:
         found = "monthly means" if gap >= 28 * 24 else f"a value every {gap:g} hours" if gap else "a single stamp"
         raise UserError(f"{field} holds {found}, not hourly data. Download the hourly product, with all 24 hours.")
     return field
-
-
-def _refuse_missing_hours(field: Field, first: int, last: int) -> None:
-    fenced = np.concatenate([[first - 1], field.indices[field.indices >= first], [last + 1]])
-    lengths = np.diff(fenced) - 1
-    if lengths.any():
-        gap = np.flatnonzero(lengths)[0]
-        start, end = timeaxis.start_of(fenced[gap : gap + 2] + np.array([1, -1]), "1h").astype("datetime64[m]")
-        raise UserError(
-            f"{field} is missing {lengths.sum()} hour(s) of the record, first from {start} to {end}. "
-            "Download those hours, or give every variable for the same unbroken period."
-        )

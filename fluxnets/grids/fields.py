@@ -26,6 +26,7 @@ class Piece:
     lat: np.ndarray
     lon: np.ndarray
     times: np.ndarray | None
+    starts: np.ndarray | None  # of the intervals, where the file gives time bounds
     precision: float  # the step between packed values
     from_grib: bool
     simulated: bool
@@ -64,6 +65,19 @@ class Field:
     def __str__(self) -> str:
         return f"'{self.pieces[0].name}' in {listing((piece.path for piece in self.pieces), 3)}"
 
+    def require(self, first: int, stop: int) -> None:
+        """Refuse the field unless its files have every interval from `first` to `stop - 1`."""
+        fenced = np.concatenate([[first - 1], self.indices[(self.indices >= first) & (self.indices < stop)], [stop]])
+        lengths = np.diff(fenced) - 1
+        if lengths.any():
+            gap = np.flatnonzero(lengths)[0]
+            start, end = timeaxis.start_of(fenced[gap : gap + 2] + np.array([1, -1]), self.step).astype("M8[m]")
+            what = "hours" if self.step == "1h" else f"{self.step} steps"
+            raise UserError(
+                f"{self} has missing {what}: {lengths.sum()} in all, the first from {start} to {end}. "
+                "Add them, or give every variable for the same unbroken period."
+            )
+
     def read(self, first: int, stop: int, grid: Grid) -> np.ndarray:
         """Intervals `first` to `stop - 1` as float32 `(time, lat, lon)`, NaN where no file has them."""
         out = np.full((stop - first, *grid.shape), np.nan, np.float32)
@@ -94,7 +108,11 @@ def scan(path: Path) -> list[Piece]:
         lat, lon = (_degrees(dataset[axis].values) for axis in ("lat", "lon"))
         if not (lat.size and lon.size and np.abs(lat).max() <= 90 and np.abs(lon).max() <= 720):
             raise UserError(f"{path} has latitudes or longitudes that are not degrees. Regrid it to degrees.")
-        times = _times(dataset, path) if "time" in dataset.variables else None
+        times = starts = None
+        if "time" in dataset.variables:
+            times = _dates(dataset["time"].values, path)
+            if (bounds := dataset["time"].attrs.get("bounds")) in dataset.variables:
+                starts = _dates(dataset[bounds].values[..., 0], path)
         horizontal = {*dataset["lat"].dims, *dataset["lon"].dims}
         return [
             Piece(
@@ -104,6 +122,7 @@ def scan(path: Path) -> list[Piece]:
                 lat,
                 lon,
                 times if "time" in array.dims or "time" not in dataset.dims else None,
+                starts if "time" in array.dims else None,
                 precision=abs(float(array.encoding.get("scale_factor", 0))),
                 from_grib="GRIB_stepType" in array.attrs or "grib_to_netcdf" in str(dataset.attrs.get("history")),
                 simulated=str(dataset.attrs.get("simulated")) in ("1", "1.0"),
@@ -133,8 +152,8 @@ def _name_axes(dataset: xr.Dataset, path: Path) -> xr.Dataset:
         found += [name for name, v in dataset.variables.items() if v.attrs.get("standard_name") == names[-1]]
         if not found and axis == "time":
             continue
-        if not found or dataset[found[0]].ndim > 1:
-            raise UserError(f"{path} has no one-dimensional {names[-1]}. Give it on a latitude-longitude grid.")
+        if not found or dataset[found[0]].ndim > 1 or set(dataset[found[0]].dims) & (_AXES.keys() - {axis}):
+            raise UserError(f"{path} has no {names[-1]} axis. Give it on a regular grid of latitude and longitude.")
         coordinate = dataset[found[0]].variable
         dataset = dataset.drop_vars([found[0], axis], errors="ignore")
         dataset = dataset.rename_dims({dim: axis for dim in coordinate.dims if dim != axis})
@@ -149,12 +168,8 @@ def _degrees(values: np.ndarray) -> np.ndarray:
     return np.round(np.atleast_1d(values).astype(str).astype(np.float64), 9)
 
 
-def _times(dataset: xr.Dataset, path: Path) -> np.ndarray:
-    """The stamps as datetime64[s], moved to the start of their intervals where the file gives bounds."""
-    bounds = dataset["time"].attrs.get("bounds")
-    stamps = np.atleast_1d(dataset["time"].values)
-    if bounds in dataset.variables and not any("GRIB_stepType" in v.attrs for v in dataset.data_vars.values()):
-        stamps = dataset[bounds].values.reshape(-1, 2)[:, 0]
+def _dates(stamps: np.ndarray, path: Path) -> np.ndarray:
+    stamps = np.atleast_1d(stamps)
     if stamps.dtype == object:  # a model calendar
         stamps = np.array([stamp.isoformat() for stamp in stamps], "datetime64[s]")
     if stamps.dtype.kind != "M" or np.isnat(stamps).any():

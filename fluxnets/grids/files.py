@@ -20,14 +20,13 @@ _UNSUPPORTED = {
 _ZARR_MARKS = {".zgroup", "zarr.json"}
 
 
-def find_files(paths: Iterable[Path], outputs: Iterable[Path]) -> list[Path]:
-    """The gridded files among `paths` and in the folders below them, each once, leaving out the `outputs`."""
-    own = {path.resolve() for path in outputs}
+def find_files(paths: Iterable[Path]) -> list[Path]:
+    """The gridded files among `paths` and in the folders below them, each once, passing over fluxnets' own stores."""
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist. Check the path.")
-        files = list(_walk(path, own)) if path.is_dir() else [path]
+        files = list(_walk(path)) if path.is_dir() else [path]
         grids = [file for file in files if _is_grid(file, expected=file == path or file.suffix in (".nc", ".nc4"))]
         if not grids:
             raise UserError(f"{path} holds no NetCDF file. Check the path.")
@@ -51,11 +50,14 @@ def open_grid(path: Path) -> Iterator[xr.Dataset]:
         raise UserError(f"{path} cannot be read as NetCDF ({error}). Download or write it again.") from error
 
 
-def _walk(folder: Path, own: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
+        if ".zattrs" in names and b"fluxnets_kind" in Path(parent, ".zattrs").read_bytes():
+            folders.clear()
+            continue
         if _ZARR_MARKS.intersection(names):
             raise UserError(f"{parent} is a Zarr store, which is not read as an input. Give NetCDF files instead.")
-        folders[:] = [name for name in folders if name[0] != "." and Path(parent, name).resolve() not in own]
+        folders[:] = [name for name in folders if name[0] != "."]
         yield from (Path(parent, name) for name in names if name[0] != ".")
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fluxnets import progress, storage, tasks, timeaxis
-from fluxnets.errors import UserError, listing
-from fluxnets.grids import coarsening, covariates, era5, landcover, writing
-from fluxnets.grids.fields import Piece, scan
+from fluxnets.errors import UserError
+from fluxnets.grids import writing
+from fluxnets.grids.fields import scan
 from fluxnets.grids.files import find_files
 from fluxnets.grids.groups import Group
-from fluxnets.variables import VARIABLES
+from fluxnets.grids.planning import plan_groups
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +31,13 @@ def build_forcing(
         paths: NetCDF files, or folders that hold them.
         out: The store to write.
         step: The meteorology's time step: 1h, 1D or 1MS.
-        workers: The number of processes that write. Each needs up to 1 GB.
+        workers: The number of processes that write. Each needs up to about 1 GB.
     """
     step, out = timeaxis.as_step(step, ("1h", "1D", "1MS")), Path(out)
     successor = out.resolve().with_name(f".{out.resolve().name}.next")
-    files = find_files(map(Path, [paths] if isinstance(paths, str | Path) else paths), [out])
+    files = find_files(map(Path, [paths] if isinstance(paths, str | Path) else paths))
     # Sizes and times stand in for content, since global inputs are terabytes.
-    fingerprint = storage.fingerprint(step, sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files))
+    fingerprint = storage.fingerprint(step, [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files])
 
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
     with storage.lock(out):
@@ -62,43 +61,6 @@ def build_forcing(
     return out
 
 
-def plan_groups(pieces: Sequence[Piece], step: str) -> list[Group]:
-    """Sort the variables found into meteorology, land cover and covariates, and check that they fit together."""
-    weather, others = defaultdict(list), defaultdict(list)
-    maps, unused = [], []
-    reanalysis = {piece.path for piece in pieces if piece.from_grib or piece.name in era5.NAMES}
-    for piece in pieces:
-        if piece.name in era5.NAMES:
-            weather[era5.RENAMED.get(piece.name, piece.name)].append(piece)
-        elif piece.name.lower() in landcover.NAMES:
-            maps.append(piece)
-        elif piece.name in VARIABLES or (piece.name.upper() in VARIABLES and piece.path not in reanalysis):
-            others[piece.name.upper()].append(piece)
-        elif piece.path in reanalysis or piece.name == "met" or any(piece.path == other.path for other in maps):
-            unused.append(piece.name)
-        else:
-            others[piece.name].append(piece)
-    if not weather:
-        found = listing(dict.fromkeys(piece.name for piece in pieces)) or "no gridded variable"
-        raise UserError(
-            f"No ERA5 meteorology among {listing(dict.fromkeys(piece.path for piece in pieces), 3) or 'the inputs'} "
-            f"(found: {found}). Add files with any of t2m, d2m, ssrd and tp."
-        )
-    if unused:
-        log.info("Not used: %s", listing(dict.fromkeys(unused), 20))
-
-    met = era5.met_group(weather)
-    groups = [met if step == "1h" else coarsening.coarsen(met, step)]
-    if maps:
-        groups.append(landcover.landcover_group(maps, met.grid))
-    region = groups[-1].grid
-    for name, found_pieces in sorted(others.items()):
-        if name in met.arrays:
-            raise UserError(f"{name} comes both from ERA5 and from {found_pieces[0]}. Leave one of them out.")
-        groups.append(covariates.covariate_group(name, found_pieces, groups[0], region))
-    return groups
-
-
 def _attributes(path: Path) -> Mapping[str, Any]:
     """Those of the forcing store at `path`, or none where nothing is. Anything else there is refused."""
     storage.check_replaceable(path, "forcing")
@@ -116,7 +78,7 @@ def _write(path: Path, groups: Sequence[Group], attrs: Mapping[str, Any], worker
         for _ in progress.track(tasks.in_processes(writing.Task.run, todo, workers), "Writing forcing", len(todo)):
             pass
     except UserError:
-        if not any(task.marker.exists() for task in everything):
+        if not all(task.marker.exists() for task in everything if task.is_first):  # nothing worth resuming
             shutil.rmtree(path)
         raise
     missing = writing.finish(path, everything)

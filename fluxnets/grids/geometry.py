@@ -57,12 +57,12 @@ class Grid:
         return _find(self.lat, lat), _find(self.lon, _east_of(self.lon[0], lon))
 
     def _cut(self, region: "Grid", choose: Callable[[np.ndarray, float, float, float], np.ndarray]) -> "Grid":
-        reach = self.spacing / 2 + _NEAR
-        lat = choose(self.lat, region.lat[0], region.lat[-1], reach)
+        height, width = (np.diff(axis).max(initial=self.spacing) + _NEAR for axis in (self.lat, self.lon))
+        lat = choose(self.lat, region.lat[0], region.lat[-1], height)
         if _circles_globe(region.lon):
             return Grid(lat, self.lon)
         west, east = region.lon[0], region.lon[-1]
-        return Grid(lat, choose(np.sort(_east_of((west + east) / 2 - 180, self.lon)), west, east, reach))
+        return Grid(lat, choose(np.sort(_east_of((west + east) / 2 - 180, self.lon)), west, east, width))
 
 
 def _east_of(west: float, lon: np.ndarray) -> np.ndarray:
@@ -75,15 +75,16 @@ def _circles_globe(lon: np.ndarray) -> bool:
     return len(lon) > 2 and bool(gaps.max() < 1.5 * np.median(gaps))
 
 
-def _inside(nodes: np.ndarray, low: float, high: float, reach: float) -> np.ndarray:
+def _inside(nodes: np.ndarray, low: float, high: float, cell: float) -> np.ndarray:
     inside = nodes[(nodes >= low - _NEAR) & (nodes <= high + _NEAR)]
     distance = np.abs(nodes - (low + high) / 2)
-    return inside if inside.size or distance.min() > reach else nodes[[distance.argmin()]]
+    return inside if inside.size or distance.min() > cell / 2 + _NEAR else nodes[[distance.argmin()]]
 
 
-def _around(nodes: np.ndarray, low: float, high: float, reach: float) -> np.ndarray:
-    if nodes[0] - reach > high or nodes[-1] + reach < low:
+def _around(nodes: np.ndarray, low: float, high: float, cell: float) -> np.ndarray:
+    if not _inside(nodes, low, high, cell).size:
         return nodes[:0]
+    nodes = nodes[(nodes > low - cell) & (nodes < high + cell)]
     first = max(int(np.searchsorted(nodes, low + _NEAR)) - 1, 0)
     return nodes[first : np.searchsorted(nodes, high - _NEAR) + 1]
 

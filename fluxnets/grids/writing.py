@@ -36,6 +36,10 @@ class Task:
         corners = (f"{part.start}-{part.stop}" for part in (self.steps, self.rows, self.columns))
         return self.path / _MARKERS / "_".join((self.group.name, *corners))
 
+    @property
+    def is_first(self) -> bool:
+        return self.steps.start == self.rows.start == self.columns.start == 0
+
     def run(self) -> None:
         """Write the block, then a marker that counts its missing values."""
         group, missing = self.group, {}
@@ -51,7 +55,10 @@ class Task:
 
 
 def list_tasks(path: Path, groups: Sequence[Group]) -> list[Task]:
-    """The blocks that make up the store, in an order that depends on `groups` alone."""
+    """The blocks that make up the store, in an order that depends on `groups` alone.
+
+    Each group's first block leads, so that a fault in any source shows at once.
+    """
     tasks = []
     for group in groups:
         steps, rows, columns = group.chunks
@@ -62,7 +69,7 @@ def list_tasks(path: Path, groups: Sequence[Group]) -> list[Task]:
         sizes = ((len(group.intervals), steps), (height, rows * (chunks // across)), (width, columns * across))
         cuts = ([slice(start, min(start + size, total)) for start in range(0, total, size)] for total, size in sizes)
         tasks += [Task(path, group, *block) for block in product(*cuts)]
-    return tasks
+    return sorted(tasks, key=lambda task: not task.is_first)
 
 
 def create(path: Path, groups: Sequence[Group], attrs: Mapping[str, Any]) -> None:
