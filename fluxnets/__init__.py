@@ -1,3 +1,28 @@
-"""Learn land–atmosphere fluxes from eddy-covariance towers and upscale them to the globe."""
+"""Learn land–atmosphere fluxes from eddy-covariance towers and upscale them to the globe.
+
+Each command is one function here: `ingest`, `train`, `evaluate`, `predict`, `build_forcing`, `upscale`, `run_demo`.
+"""
+
+from importlib import import_module
+from typing import Any
 
 __version__ = "0.1.0"
+
+# Imported on first use, so that `fluxnets --help` loads neither torch nor xarray.
+_HOMES = {
+    "ingest": "towers.ingest",
+    "build_forcing": "grids.forcing",
+    "train": "training.train",
+    "evaluate": "reports.evaluation",
+    "predict": "runs.predict",
+    "upscale": "upscaling.upscale",
+    "run_demo": "demo",
+    "UserError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fluxnets' has no attribute '{name}'")
+    return getattr(import_module(f"fluxnets.{_HOMES[name]}"), name)

@@ -48,14 +48,14 @@ def merge(sources: Iterable[Source]) -> dict[str, Any]:
         raise UserError(f"Cannot resolve the settings: {' '.join(str(error).split())}") from error
 
 
-def validate(kind: type[Kind], given: Mapping[str, Any]) -> Kind:
-    """`given` as a `kind`, or an error naming each bad key."""
+def validate(kind: type[Kind], given: Mapping[str, Any], under: str = "") -> Kind:
+    """`given` as a `kind`, or an error naming each bad key. `under` is the key at which `given` was found."""
     try:
         return kind.model_validate(given)
     except ValidationError as error:
         faults = []
         for fault in error.errors():
-            key = ".".join(str(part) for part in fault["loc"]) or "settings"
+            key = ".".join(str(part) for part in (under, *fault["loc"]) if part != "") or "settings"
             if fault["type"] == "missing":
                 faults.append(f"{key} is required: add {key}=...")
             elif fault["type"] == "value_error":

@@ -16,6 +16,7 @@ from fluxnets import __version__
 from fluxnets.errors import UserError
 
 if TYPE_CHECKING:
+    import pandas
     import zarr
 
 Kind = Literal["towers", "forcing", "run", "bundle", "predictions", "product"]
@@ -73,6 +74,30 @@ def is_vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
+def create_array(
+    group: "zarr.Group",
+    name: str,
+    sizes: Mapping[str, int],
+    chunks: Mapping[str, int],
+    attrs: Mapping[str, Any],
+    dtype: str = "float32",
+    empty: float | None = float("nan"),
+) -> "zarr.Array":
+    """An array that xarray can read, with a dimension for each of `sizes`, whole unless named in `chunks`."""
+    from numcodecs import Blosc
+
+    return group.create_array(
+        name,
+        shape=tuple(sizes.values()),
+        chunks=tuple(min(chunks.get(dim, size), size) for dim, size in sizes.items()),
+        dtype=dtype,
+        fill_value=empty,
+        compressors=Blosc("lz4", 5, Blosc.SHUFFLE),
+        chunk_key_encoding={"name": "v2", "separator": "/"},  # a global array has too many chunks for one folder
+        attributes={**attrs, "_ARRAY_DIMENSIONS": list(sizes)},
+    )
+
+
 def consolidate(path: Path) -> None:
     import zarr
 
@@ -126,6 +151,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1) + "\n")
+
+
+def write_table(path: Path, table: "pandas.DataFrame") -> None:
+    """Write a CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    inert = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    write_text(path, inert.to_csv(index=False, float_format="%.7g", lineterminator="\n"))
 
 
 def read_json(path: Path) -> Any:

@@ -1,0 +1,1 @@
+"""Drivers to model inputs, by one function for towers and grid cells."""

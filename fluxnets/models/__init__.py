@@ -1,0 +1,1 @@
+"""Estimators behind one interface, what they learn from, and their bundles."""

@@ -1,0 +1,1 @@
+"""Folds and fits into a run."""

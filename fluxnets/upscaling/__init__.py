@@ -1,0 +1,1 @@
+"""Tiles, streaming and aggregation into a product."""

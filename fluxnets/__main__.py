@@ -1,0 +1,3 @@
+from fluxnets.cli import main
+
+main()

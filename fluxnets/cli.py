@@ -1,0 +1,179 @@
+"""The command line: arguments in, one function called, errors shown."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import App, Parameter
+
+import fluxnets
+from fluxnets.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas
+
+app = App(
+    name="fluxnets",
+    help="Learn land–atmosphere fluxes from eddy-covariance towers and upscale them to the globe.",
+    version=fluxnets.__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+
+@app.command(sort_key=0)
+def demo(folder: Path = Path("demo"), /) -> None:
+    """Run the whole job on a small simulated world, and leave a score table and a map.
+
+    Parameters
+    ----------
+    folder
+        Where to write.
+    """
+    _show(fluxnets.run_demo(folder))
+
+
+@app.command(sort_key=1)
+def ingest(paths: list[Path], /, *, out: Path, step: str = "1h") -> None:
+    """Read tower files into a store. The exit status is 1 if any file or site was refused.
+
+    Parameters
+    ----------
+    paths
+        Files or folders: tower tables, a site table and covariate tables.
+    out
+        The tower store to write or add to.
+    step
+        30min, 1h, 1D, 8D, 16D or 1MS.
+    """
+    table = fluxnets.ingest(paths, out, step=step)
+    _show(table)
+    if (table["status"] == "refused").any():
+        sys.exit(1)
+
+
+@app.command(sort_key=2)
+def train(*settings: str, task: int | None = None) -> None:
+    """Cross-validate a model, which gives an ensemble, out-of-fold predictions and scores.
+
+    For example: `fluxnets train towers=towers.zarr run=RUN model.name=lstm 'features=[met,prec]' 'targets=[ET]'`
+
+    Parameters
+    ----------
+    settings
+        YAML files, then key=value overrides.
+    task
+        Fit only this fold, counted from 0.
+    """
+    fluxnets.train(*settings, task=task)
+
+
+@app.command(sort_key=3)
+def evaluate(runs: list[Path], /, *, out: Path | None = None, day_share: float | None = None) -> None:
+    """Score runs at six scales, per site and as medians.
+
+    Parameters
+    ----------
+    runs
+        Finished run folders.
+    out
+        The folder for the tables. By default RUN/evaluation, or ./evaluation for several runs.
+    day_share
+        The share of a day's steps that must be valid. By default each run's own.
+    """
+    _show(fluxnets.evaluate(runs, out, day_share=day_share))
+
+
+@app.command(sort_key=4)
+def predict(run: Path, /, *, towers: Path, out: Path, device: str = "auto") -> None:
+    """Predict other towers with every member of a run.
+
+    Parameters
+    ----------
+    run
+        A finished run folder.
+    towers
+        The tower store to predict.
+    out
+        The store to write.
+    device
+        auto, cpu, cuda or cuda:N.
+    """
+    fluxnets.predict(run, towers, out, device=device)
+
+
+@app.command(sort_key=5)
+def forcing(paths: list[Path], /, *, out: Path, step: str = "1h") -> None:
+    """Read ERA5, land cover and gridded covariates into a forcing store.
+
+    Parameters
+    ----------
+    paths
+        Files or folders.
+    out
+        The forcing store to write.
+    step
+        1h, 1D or 1MS.
+    """
+    fluxnets.build_forcing(paths, out, step=step)
+
+
+@app.command(sort_key=6)
+def upscale(
+    run: Path,
+    /,
+    *,
+    forcing: Path,
+    out: Path,
+    groups: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    shard: str = "0/1",
+    tile: int = 40,
+    cold_start: bool = False,
+    device: str = "auto",
+    workers: int | None = None,
+) -> None:
+    """Map a run's ensemble over a forcing store.
+
+    Parameters
+    ----------
+    run
+        A finished run folder.
+    forcing
+        The forcing store.
+    out
+        The product to write.
+    groups
+        Groups beside monthly, with commas between: daily, diurnal, hourly.
+    shard
+        I/N: compute the I-th of N shares of the tiles, counted from 0.
+    tile
+        The width of a tile in cells.
+    cold_start
+        Skip the spin-up, which allows forcing shorter than a year but biases its start.
+    device
+        auto, cpu, cuda or cuda:N.
+    workers
+        Processes. By default one per core, or one per GPU.
+    """
+    options = {"groups": groups, "shard": shard, "tile": tile, "cold_start": cold_start}
+    fluxnets.upscale(run, forcing, out, device=device, workers=workers, **options)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("fluxnets").setLevel(logging.INFO)
+    try:
+        app(arguments)
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+def _show(table: "pandas.DataFrame") -> None:
+    """Print a table with its text aligned left, and never cut short."""
+    texts = table.map(lambda value: f"{value:.3f}" if isinstance(value, float) else str(value))
+    rows = [list(table.columns), *texts.to_numpy()]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(table.columns))]
+    for row in rows:
+        print("  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())

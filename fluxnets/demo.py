@@ -1,0 +1,52 @@
+"""The whole job on a simulated world, through the same functions as real data."""
+
+import logging
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from fluxnets import storage
+from fluxnets.errors import UserError
+from fluxnets.grids.forcing import build_forcing
+from fluxnets.reports.evaluation import evaluate
+from fluxnets.reports.maps import draw_maps
+from fluxnets.synthetic.world import write_world
+from fluxnets.towers.ingest import ingest
+from fluxnets.training.train import train
+from fluxnets.upscaling.upscale import upscale
+
+log = logging.getLogger(__name__)
+_NOTICE = "SIMULATED.txt"
+_MODELS = ({"name": "linear"}, {"name": "lstm", "width": 32, "batch_size": 16, "max_steps": 480})
+
+
+def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
+    """Simulate towers and grids in `folder`, cross-validate a regression and an LSTM, and upscale the LSTM.
+
+    Leaves `medians.csv` and `map.png`, and returns the former.
+    """
+    folder = Path(folder)
+    if not storage.is_vacant(folder) and not (folder / _NOTICE).exists():
+        raise UserError(f"{folder} is not empty. Give the demo a new folder.")
+    storage.write_text(folder / _NOTICE, f"Everything in this folder is {storage.SIMULATED_NOTICE}.\n")
+    log.info("Writing a simulated world to %s", folder)
+    world = write_world(folder / "world")
+    towers, forcing = folder / "towers.zarr", folder / "forcing.zarr"
+    ingest(world.towers, towers)
+    build_forcing(world.grids, forcing)
+    runs = [
+        train(towers=towers, run=folder / "runs" / str(model["name"]), model=model, features=["met", "prec", "EVI"])
+        for model in _MODELS
+    ]
+    scores = evaluate(runs, folder)
+    product = upscale(runs[-1], forcing, folder / "product.zarr")
+    with xr.open_dataset(world.truth) as truth:
+        monthly = {"LSTM ensemble": xr.open_zarr(product, group="monthly", chunks=None)["ET"], "Truth": truth["ET"]}
+        annual = {name: et.weighted(et["time"].dt.days_in_month).mean("time") * 365.25 for name, et in monthly.items()}
+    annual = {f"{name}, mean {float(field.mean()):.0f} mm": field for name, field in annual.items()}
+    draw_maps(annual, "Evapotranspiration (mm a year)", storage.SIMULATED_NOTICE, folder / "map.png")
+    log.info(
+        "Scores are in %s and the map in %s (%s)", folder / "medians.csv", folder / "map.png", storage.SIMULATED_NOTICE
+    )
+    return scores

@@ -1,0 +1,85 @@
+"""Filling gaps in drivers."""
+
+import math
+
+import numba
+import numpy as np
+
+from fluxnets import timeaxis
+from fluxnets.variables import describe
+
+_SHORT_HOURS = 3  # longer than this, a straight line misses the daily cycle
+_SHORT_DAYS = 3
+_SATELLITE_DAYS = 120  # a season of cloud or snow
+_SATELLITE_HOLD_DAYS = 16  # one composite period
+
+
+def short_gap(name: str, step: str) -> int:
+    """The longest gap, in steps, that is interpolated."""
+    if describe(name).kind == "satellite":
+        hours = _SATELLITE_DAYS * 24
+    else:
+        hours = _SHORT_HOURS if timeaxis.is_subdaily(step) else _SHORT_DAYS * 24
+    return math.floor(hours / timeaxis.HOURS[step])
+
+
+def interpolate(values: np.ndarray, name: str, step: str) -> np.ndarray:
+    """`values` `(time, place)` with its short gaps bridged. A satellite value also holds for some days into a long gap.
+
+    A step's result depends only on values within `short_gap` steps of it.
+    """
+    if not np.isnan(values).any():
+        return values
+    hold = math.floor(_SATELLITE_HOLD_DAYS * 24 / timeaxis.HOURS[step]) if describe(name).kind == "satellite" else 0
+    return _interpolate(np.ascontiguousarray(values, dtype=np.float32), short_gap(name, step), hold)
+
+
+@numba.njit(cache=True, nogil=True)
+def _interpolate(values: np.ndarray, longest: int, hold: int) -> np.ndarray:
+    out = values.copy()
+    steps, places = values.shape
+    latest = np.full(places, -1)
+    for t in range(steps + 1):
+        for i in range(places):
+            if t < steps and np.isnan(values[t, i]):
+                continue
+            before, latest[i] = latest[i], t
+            if before >= 0 and t < steps and t - before - 1 <= longest:
+                for s in range(before + 1, t):
+                    out[s, i] = values[before, i] + (values[t, i] - values[before, i]) * (s - before) / (t - before)
+                continue
+            if before >= 0:
+                for s in range(before + 1, min(before + 1 + hold, t)):
+                    out[s, i] = values[before, i]
+            if t < steps:
+                for s in range(max(t - hold, before + 1), t):
+                    out[s, i] = values[t, i]
+    return out
+
+
+def fill_with_climatology(x: np.ndarray, first: int, step: str) -> None:
+    """Fill the gaps of one site's features `(time, feature)` in place with its mean for that month and time of day.
+
+    A month without data takes the whole record's mean for the time of day, or failing that its plain mean.
+    """
+    index = np.arange(first, first + len(x))
+    per_day = max(1, round(24 / timeaxis.HOURS[step]))
+    days = timeaxis.start_of(index[::per_day], step)
+    month = np.repeat(timeaxis.index_of(days, "1MS") % 12, per_day)[: len(x)]
+    _fill_with_means(x, month, index % per_day, per_day)
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill_with_means(x: np.ndarray, month: np.ndarray, slot: np.ndarray, slots: int) -> None:
+    for f in range(x.shape[1]):
+        sums, counts = np.zeros((12, slots)), np.zeros((12, slots))
+        for t in range(len(x)):
+            if not np.isnan(x[t, f]):
+                sums[month[t], slot[t]] += x[t, f]
+                counts[month[t], slot[t]] += 1
+        for s in range(slots):
+            count = counts[:, s].sum()
+            fallback = sums[:, s].sum() / count if count else sums.sum() / max(counts.sum(), 1)
+            for t in range((s - slot[0]) % slots, len(x), slots):
+                if np.isnan(x[t, f]):
+                    x[t, f] = sums[month[t], s] / counts[month[t], s] if counts[month[t], s] else fallback

@@ -1,0 +1,64 @@
+"""Bilinear interpolation from a source's grid to scattered cells."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+_ON_NODE = 1e-3  # of the spacing: coordinates are often stored as float32
+
+
+class Bilinear:
+    """Takes a field on the nodes `rows` × `columns` of a source to the cells at `lat`, `lon`.
+
+    Missing nodes, such as ERA5-Land's sea, are left out and the others weighted up. A cell more than half a spacing
+    outside the source is NaN. A source that circles the globe is joined at its seam.
+    """
+
+    def __init__(self, source_lat: np.ndarray, source_lon: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> None:
+        count = len(source_lon)
+        spacing = (source_lon[-1] - source_lon[0]) / max(count - 1, 1)
+        if count * spacing > 360 - spacing / 2:
+            source_lon = np.append(source_lon, source_lon[0] + 360)
+        middle = (source_lon[0] + source_lon[-1]) / 2
+        north, east = _bracket(source_lat, lat), _bracket(source_lon, (lon - middle + 180) % 360 - 180 + middle)
+        self.rows, row_of = np.unique(north.nodes, return_inverse=True)
+        self.columns, column_of = np.unique(east.nodes % count, return_inverse=True)
+        corners = row_of.reshape(-1, 2, 1) * len(self.columns) + column_of.reshape(-1, 1, 2)
+        self._corners = corners.reshape(-1, 4).astype(np.uint32)
+        self._weights = (north.weights[:, :, None] * east.weights[:, None, :]).reshape(-1, 4).astype(np.float32)
+
+    def __call__(self, field: np.ndarray) -> np.ndarray:
+        """`(time, rows, columns)` to float32 `(time, cell)`."""
+        nodes = np.ascontiguousarray(field, dtype=np.float32).reshape(len(field), len(self.rows) * len(self.columns))
+        return _interpolate(nodes, self._corners, self._weights)
+
+
+class _Bracket(NamedTuple):
+    nodes: np.ndarray  # (cell, 2)
+    weights: np.ndarray
+
+
+def _bracket(axis: np.ndarray, points: np.ndarray) -> _Bracket:
+    position = np.interp(points, axis, np.arange(len(axis)))
+    position = np.where(np.abs(position - position.round()) < _ON_NODE, position.round(), position)
+    margin = np.diff(axis).mean() / 2 if len(axis) > 1 else np.inf
+    inside = (points >= axis[0] - margin) & (points <= axis[-1] + margin)
+    nodes = np.column_stack([np.floor(position), np.ceil(position)]).astype(np.int64)
+    above = position - nodes[:, 0]
+    return _Bracket(nodes, np.column_stack([1 - above, above]) * inside[:, None])
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _interpolate(nodes: np.ndarray, corners: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    out = np.empty((len(nodes), len(corners)), np.float32)
+    for t in range(len(nodes)):
+        for i in range(len(corners)):
+            total = weight = np.float32(0)
+            for corner in range(4):
+                value = nodes[t, corners[i, corner]]
+                if not np.isnan(value):
+                    total += weights[i, corner] * value
+                    weight += weights[i, corner]
+            out[t, i] = total / weight
+    return out

@@ -1,0 +1,88 @@
+"""Reading a forcing store. docs/formats.md describes the layout."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from fluxnets import storage, timeaxis
+from fluxnets.errors import UserError
+from fluxnets.variables import IGBP, NOT_LAND, REANALYSIS_SUFFIX, UNCLASSIFIED
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One variable on its own grid. Without a `step` it is constant in time."""
+
+    array: zarr.Array
+    lat: np.ndarray
+    lon: np.ndarray
+    step: timeaxis.Step | None
+    first: int
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.array.shape[0]
+
+    def read(self, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """`(time, rows, columns)` for the intervals `first` to `stop - 1`, NaN beyond the record; one if constant."""
+        where = tuple(slice(a[0], a[-1] + 1) if a[-1] - a[0] + 1 == len(a) else a for a in (rows, columns))
+        if self.step is None:
+            return np.asarray(self.array.oindex[where])[None]
+        field = np.full((stop - first, len(rows), len(columns)), np.nan, np.float32)
+        low, high = max(first, self.first), min(stop, self.stop)
+        if low < high:
+            field[low - first : high - first] = self.array.oindex[(slice(low - self.first, high - self.first), *where)]
+        return field
+
+
+class ForcingStore:
+    """A complete `forcing.zarr`: its layers by name, its period, and the grid of a product made from it."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        root = storage.open_store(self.path, "forcing")
+        if not root.attrs["complete"]:
+            raise UserError(f"{path} is incomplete. Run its `fluxnets forcing` command again to finish it.")
+        self.simulated, self.fingerprint = bool(root.attrs["simulated"]), str(root.attrs["fingerprint"])
+        self.layers: dict[str, Layer] = {}
+        for name, group in sorted(root.groups(), key=lambda item: item[0] == "met"):
+            dataset = xr.open_zarr(self.path, group=name, chunks=None)
+            step = timeaxis.as_step(dataset.attrs["step"]) if "time" in dataset.dims else None
+            first = int(timeaxis.index_of(dataset["time"].values[0], step)) if step else 0
+            lat, lon = (dataset[axis].values.astype(float) for axis in ("lat", "lon"))
+            for variable, array in group.arrays():
+                if dataset[variable].dims[-2:] == ("lat", "lon"):
+                    self.layers[variable] = Layer(array, lat, lon, step if array.ndim == 3 else None, first)
+                    if name == "met":
+                        self.met = self.layers[variable]
+        self._land_cover = self.layers.pop("igbp", None)
+        grid = self._land_cover or self.met
+        self.lat, self.lon = grid.lat, grid.lon
+
+    @property
+    def has_land_cover(self) -> bool:
+        return self._land_cover is not None
+
+    def layer(self, name: str) -> Layer | None:
+        """The layer for a model's input. A model that learnt from reanalysis at towers takes the grid's own."""
+        return self.layers.get(name) or self.layers.get(name.removesuffix(REANALYSIS_SUFFIX))
+
+    def period(self, step: timeaxis.Step) -> tuple[int, int]:
+        """The first interval of `step` that the meteorology covers whole, and the one after the last."""
+        assert self.met.step
+        start, end = timeaxis.start_of(np.array([self.met.first, self.met.stop]), self.met.step)
+        first, stop = timeaxis.index_of(np.array([start - np.timedelta64(1, "s"), end]), step)
+        return int(first) + 1, int(stop)
+
+    def land(self, rows: slice = slice(None), columns: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Which cells of the product's grid are land, and their IGBP codes. Without land cover all cells count."""
+        if self._land_cover is None:
+            codes = np.full((len(self.lat[rows]), len(self.lon[columns])), UNCLASSIFIED, np.uint8)
+            return np.ones(codes.shape, bool), codes
+        codes = np.asarray(self._land_cover.array[rows, columns])
+        is_land = np.zeros(256, bool)
+        is_land[: len(IGBP)] = [name not in NOT_LAND for name in IGBP]
+        return is_land[codes], codes

@@ -1,0 +1,101 @@
+"""Training batches. Each is a function of the seed and the optimiser step, so a resumed fit sees the same ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+from einops import rearrange
+
+from fluxnets.models.corpus import Corpus
+from fluxnets.models.scaling import Scaling
+from fluxnets.models.sites import SiteData
+
+
+class Batch(NamedTuple):
+    """Scaled `x` `(time, sequence, feature)` and `y` `(time, sequence, target)`, which is NaN where it does not count.
+
+    With `spin_up`, the state starts afresh and is built on that without gradients (it may have no steps); without,
+    the sequences continue those of the last batch.
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+    spin_up: np.ndarray | None
+
+
+class Windows:
+    """Random windows of `context` steps that only build state, then `scored` steps, served `piece` steps at a time.
+
+    With `piece` None, a window is one batch and gradients flow through its context.
+    """
+
+    def __init__(
+        self, corpus: Corpus, scaling: Scaling, *, size: int, context: int, scored: int, piece: int | None, seed: int
+    ) -> None:
+        self.corpus, self.scaling, self.seed = corpus, scaling, seed
+        self.size, self.context, self.scored, self.piece = size, context, scored, piece
+        self.pieces = 1 if piece is None else -(-scored // piece)
+        self._stride = max(1, scored // 16)
+        self._starts = [self._useful_starts(data) for data in corpus]
+        counts = np.array([len(starts) for starts in self._starts])
+        self.chances = counts / counts.sum()
+        self._draw = -1
+
+    def __getitem__(self, step: int) -> Batch:
+        draw, number = divmod(step, self.pieces)
+        if draw != self._draw:
+            self._draw, (self._x, self._y) = draw, self._windows(np.random.default_rng([self.seed, draw]))
+        if self.piece is None:
+            return Batch(self._x, self._y, self._x[:0])
+        start = self.context + number * self.piece
+        part = slice(start, start + self.piece)
+        return Batch(self._x[part], self._y[part], None if number else self._x[: self.context])
+
+    def _useful_starts(self, data: SiteData) -> np.ndarray:
+        """Rows, a stride apart, that start a scored stretch with a target in it.
+
+        Stretches overhang the record by up to half, so that its ends are learnt from too.
+        """
+        starts = np.arange(data.lead, len(data.y), self._stride) - self.scored // 2
+        counted = data.counted
+        return starts[np.searchsorted(counted, starts + self.scored) > np.searchsorted(counted, starts)]
+
+    def _windows(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        length = self.context + self.scored
+        x = np.zeros((self.size, length, len(self.corpus.spec.names)), np.float32)
+        y = np.full((self.size, length, len(self.corpus.targets)), np.nan, np.float32)
+        sites = self.corpus.sites
+        for sequence, site in enumerate(np.sort(rng.choice(len(sites), self.size, p=self.chances))):
+            data = self.corpus[sites[site]]
+            start = int(rng.choice(self._starts[site]) + rng.integers(self._stride)) - self.context
+            stop, early = min(start + length, len(data.x)), max(0, -start)
+            x[sequence, :early] = data.x[np.arange(-early, 0) % data.lead]  # the spin-up year, once more
+            x[sequence, early : stop - start] = data.x[start + early : stop]
+            y[sequence, early : stop - start] = data.y[start + early : stop]
+        y[:, : self.context] = np.nan
+        x, y = (rearrange(a, "sequence time column -> time sequence column") for a in (x, y))
+        return self.scaling.features(x), self.scaling.targets(y)
+
+
+class Rows:
+    """Single steps with a valid target, `size` at a time, from a pool of at most `most` that is redrawn once used."""
+
+    def __init__(self, corpus: Corpus, scaling: Scaling, *, size: int, most: int, seed: int) -> None:
+        self.corpus, self.scaling, self.most, self.seed = corpus, scaling, most, seed
+        self._draw = 0
+        self._fill()
+        self.size = min(size, len(self._x))
+        self.pieces = len(self._x) // self.size
+
+    def __getitem__(self, step: int) -> Batch:
+        draw, number = divmod(step, self.pieces)
+        if draw != self._draw:
+            self._draw = draw
+            self._fill()
+        part = slice(number * self.size, (number + 1) * self.size)
+        return Batch(self._x[None, part], self._y[None, part], None)
+
+    def _fill(self) -> None:
+        rng = np.random.default_rng([self.seed, self._draw])
+        x, y = self.corpus.rows(self.most, rng)
+        order = rng.permutation(len(x))
+        self._x, self._y = self.scaling.features(x[order]), self.scaling.targets(y[order])

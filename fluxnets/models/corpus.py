@@ -1,0 +1,72 @@
+"""Sites read from the tower store on demand, through a cache of bounded size."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fluxnets import storage
+from fluxnets.errors import UserError
+from fluxnets.features.spec import FeatureSpec
+from fluxnets.models.sites import SiteData, load_site
+from fluxnets.towers.store import TowerStore
+
+# Shared by every fit in a process. The key is the content's checksum, so nothing stale can be served.
+_cache: OrderedDict[str, SiteData] = OrderedDict()
+
+
+def remember(data: SiteData, cache_bytes: int) -> str:
+    """Cache a site, dropping the least recently used beyond `cache_bytes`, and return its checksum."""
+    checksum = storage.fingerprint(data.name, data.first, data.x, data.y, data.real)
+    _cache[checksum] = data
+    _cache.move_to_end(checksum)
+    held = sum(site.x.nbytes + site.y.nbytes for site in _cache.values())
+    while held > cache_bytes and _cache:
+        _, dropped = _cache.popitem(last=False)
+        held -= dropped.x.nbytes + dropped.y.nbytes
+    return checksum
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The sites that a model may learn from or be scored on. Iterating yields each one's `SiteData`."""
+
+    store: TowerStore
+    spec: FeatureSpec
+    targets: tuple[str, ...]
+    max_flag: int
+    checksums: Mapping[str, str]  # of each site's data, as `remember` gives them
+    cache_bytes: int
+
+    @property
+    def sites(self) -> list[str]:
+        return list(self.checksums)
+
+    def subset(self, sites: Iterable[str]) -> "Corpus":
+        return replace(self, checksums={site: self.checksums[site] for site in sites})
+
+    def __getitem__(self, site: str) -> SiteData:
+        checksum = self.checksums[site]
+        if checksum in _cache:
+            _cache.move_to_end(checksum)
+            return _cache[checksum]
+        data = load_site(self.store, site, self.spec, self.targets, self.max_flag)
+        if remember(data, self.cache_bytes) != checksum:
+            raise UserError(f"{self.store.path} changed at site {site} while in use. Train again in a new run folder.")
+        return data
+
+    def __iter__(self) -> Iterator[SiteData]:
+        return (self[site] for site in self.checksums)
+
+    def rows(self, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """`x` `(row, feature)` and `y` `(row, target)` of the steps with a target; at most `most`, at random."""
+        share = min(1.0, most / sum(len(data.counted) for data in self))
+        xs, ys = [], []
+        for data in self:
+            rows = data.counted
+            if share < 1:
+                rows = np.sort(rng.choice(rows, int(share * len(rows)), replace=False))
+            xs.append(data.x[rows])
+            ys.append(data.y[rows])
+        return np.concatenate(xs), np.concatenate(ys)

@@ -1,0 +1,89 @@
+"""The interface of every model: fit, stream, save, load."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from fluxnets.errors import UserError, suggest
+from fluxnets.features.spec import FeatureSpec
+from fluxnets.models.corpus import Corpus
+from fluxnets.models.scaling import Scaling
+from fluxnets.settings import Settings
+
+BUILT_IN = {
+    "linear": "fluxnets.models.linear.Linear",
+    "xgboost": "fluxnets.models.boosting.XGBoost",
+    "fcn": "fluxnets.models.fcn.FCN",
+    "lstm": "fluxnets.models.lstm.LSTM",
+    "tcn": "fluxnets.models.tcn.TCN",
+}
+OwnSettings = TypeVar("OwnSettings", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What one fit is given beside its data."""
+
+    seed: int
+    folder: Path  # for this fit alone; it still holds what an interrupted attempt left there
+    record: Callable[[int, float, float], None]  # takes a step, its training loss and its validation loss
+
+
+class Estimator(ABC, Generic[OwnSettings]):
+    """A model from features to targets, both in the stores' units."""
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    uses_gpu: ClassVar[bool] = False
+
+    def __init__(
+        self, settings: OwnSettings, spec: FeatureSpec, targets: tuple[str, ...], scaling: Scaling, device: str = "cpu"
+    ) -> None:
+        self.settings = settings
+        self.spec = spec
+        self.targets = targets
+        self.scaling = scaling
+        self.device = device
+
+    @property
+    def memory(self) -> int | None:
+        """How many earlier steps can affect an output: 0 for an instantaneous model, None for no limit."""
+        return 0
+
+    @abstractmethod
+    def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
+        """Learn from `train`, using `valid` only to decide when to stop."""
+
+    @abstractmethod
+    def stream(self, x: np.ndarray, state: Any = None) -> tuple[np.ndarray, Any]:
+        """Targets `(time, place, target)` and the next state, from gap-free float32 features `(time, place, feature)`.
+
+        `state` is None at first, then what the last call returned for the same places; it is not modified.
+        How time is cut into calls must not change the result.
+        """
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what was learnt into `folder`."""
+
+    @abstractmethod
+    def load(self, folder: Path) -> None:
+        """Read what `save` wrote."""
+
+
+def find(name: str) -> type[Estimator]:
+    """The estimator class with a built-in name, or at an import path such as `my_package.models.Forest`."""
+    module, _, attribute = BUILT_IN.get(name, name).replace(":", ".").rpartition(".")
+    if not module:
+        raise UserError(f"model.name: there is no model '{name}'. {suggest(name, BUILT_IN)}")
+    try:
+        found = getattr(import_module(module), attribute)
+    except (ImportError, AttributeError) as error:
+        raise UserError(f"model.name: cannot import '{name}' ({error}). Install it or put it on PYTHONPATH.") from error
+    if not (isinstance(found, type) and issubclass(found, Estimator)):
+        raise UserError(f"model.name: '{name}' is not a subclass of fluxnets.models.estimator.Estimator.")
+    return found

@@ -1,0 +1,52 @@
+"""Streaming estimators over whole tower records."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from fluxnets.models.estimator import Estimator
+from fluxnets.models.sites import SiteData
+
+SITES_ABREAST = 12  # a recurrent step costs little more for a dozen sites than for one
+_BLOCK = 8192
+
+
+def predict_sites(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[tuple[SiteData, np.ndarray]]:
+    """Each site with its predictions `(time, target)`: after the spin-up, and NaN where a driver is climatological."""
+    queue = iter(sites)
+    while group := list(islice(queue, SITES_ABREAST if estimator.memory is None else 1)):
+        for data, predicted in zip(group, _stream_abreast(estimator, group), strict=True):
+            yield data, np.where(data.real[:, None], predicted, np.float32("nan"))
+
+
+def validation_loss(estimator: Estimator, sites: Iterable[SiteData]) -> float:
+    """The mean over targets of the squared error in scaled units, on the steps that count."""
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]]
+    if estimator.memory == 0:
+        chosen = ((data, data.counted) for data in sites)
+        pairs = ((data.y[rows], estimator.stream(data.x[rows, None])[0][:, 0]) for data, rows in chosen)
+    else:
+        pairs = ((data.y[data.lead :], predicted) for data, predicted in predict_sites(estimator, sites))
+    squares, counts = np.zeros((2, len(estimator.targets)))
+    for observed, predicted in pairs:
+        known = ~np.isnan(observed)
+        errors = np.where(known, (predicted - observed) / estimator.scaling.y_spread, 0)
+        squares += np.square(errors, dtype=np.float64).sum(axis=0)
+        counts += known.sum(axis=0)
+    return float(np.mean(squares[counts > 0] / counts[counts > 0]))
+
+
+def _stream_abreast(estimator: Estimator, group: Sequence[SiteData]) -> list[np.ndarray]:
+    lead = group[0].lead if estimator.memory is None else min(group[0].lead, estimator.memory)
+    inputs = [data.x[data.lead - lead :] for data in group]
+    longest = max(len(x) for x in inputs)
+    out = np.empty((longest, len(group), len(estimator.targets)), np.float32)
+    state = None
+    for start in range(0, longest, _BLOCK):
+        block = np.empty((min(_BLOCK, longest - start), len(group), inputs[0].shape[1]), np.float32)
+        for number, x in enumerate(inputs):
+            part = x[start : start + _BLOCK]
+            block[: len(part), number], block[len(part) :, number] = part, x[-1]
+        out[start : start + _BLOCK], state = estimator.stream(block, state)
+    return [out[lead : len(x), number] for number, x in enumerate(inputs)]

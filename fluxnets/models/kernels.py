@@ -1,0 +1,78 @@
+"""Fast CPU inference for the networks. Each kernel has a parity test against the torch module that it stands for."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
+
+
+def can_replace(module: nn.Module, x: Tensor) -> bool:
+    """Whether a kernel may stand in for `module`: at inference on a CPU."""
+    return not module.training and not torch.is_grad_enabled() and x.device.type == "cpu"
+
+
+def affine(
+    weight: Tensor, bias: Tensor, rows: int, activation: Literal["none", "relu"] = "none"
+) -> Callable[[Tensor], Tensor]:
+    """A function for `activation(x @ weight.T + bias)`, tuned for inputs of `rows` rows."""
+    if not torch.backends.mkldnn.is_available():
+        finish = torch.relu_ if activation == "relu" else lambda y: y
+        return lambda x: finish(nn.functional.linear(x, weight, bias))
+    # oneDNN uses AVX-512 on every processor that has it. MKL, behind `torch.mm`, does so on Intel's alone.
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: multiply(x, packed, bias, activation, [], "")
+
+
+def lstm(module: nn.LSTM, x: Tensor, state: tuple[Tensor, ...] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """`module(x, state)`, as one matrix product and one fused gate kernel per step and layer."""
+    steps, places, _ = x.shape
+    width = module.hidden_size
+    hidden, cell = (part.clone() for part in state) if state else torch.zeros(2, module.num_layers, places, width)
+    for layer, (input_weight, hidden_weight, input_bias, hidden_bias) in enumerate(module.all_weights):
+        multiply = affine(torch.cat([hidden_weight, input_weight], dim=1), input_bias + hidden_bias, places)
+        joined = torch.cat([hidden[layer], x[0]], dim=1)
+        out = torch.empty(steps, places, width)
+        arrays = (cell[layer].numpy(), joined.numpy(), x.contiguous().numpy(), out.numpy())
+        for t in range(steps):
+            _gates(multiply(joined).numpy(), *arrays, t)
+        hidden[layer], x = out[-1], out
+    return x, (hidden, cell)
+
+
+@numba.njit(inline="always", fastmath=_FAST_MATH, error_model="numpy")
+def _tanh(x: np.float32) -> np.float32:
+    """A minimax rational fit on ±8, within 1e-6 everywhere. Unlike the library's tanh, it vectorises."""
+    f = np.float32
+    x = min(max(x, f(-8)), f(8))
+    s = x * x
+    above = f(1) + s * (f(0.12924958) + s * (f(0.00295026207) + s * f(1.14205326e-05)))
+    below = f(1) + s * (f(0.462581874) + s * (f(0.0238124291) + s * (f(0.000238563145) + s * f(2.45677856e-07))))
+    return x * above / below
+
+
+@numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+def _gates(gates: np.ndarray, cell: np.ndarray, joined: np.ndarray, x: np.ndarray, out: np.ndarray, t: int) -> None:
+    """Advance `cell`, write the hidden state to `out[t]`, and lay out the next step's input in `joined`."""
+    places, width = cell.shape
+    half = np.float32(0.5)
+    following = x[min(t + 1, len(x) - 1)]
+    for i in range(places):
+        admit, forget = gates[i, :width], gates[i, width : 2 * width]
+        update, emit = gates[i, 2 * width : 3 * width], gates[i, 3 * width :]
+        c, h, row = cell[i], out[t, i], joined[i]
+        for j in range(width):
+            kept = (half + half * _tanh(half * forget[j])) * c[j]
+            c[j] = kept + (half + half * _tanh(half * admit[j])) * _tanh(update[j])
+        for j in range(width):
+            h[j] = (half + half * _tanh(half * emit[j])) * _tanh(c[j])
+        for j in range(width):
+            row[j] = h[j]
+        rest = row[width:]
+        for j in range(len(rest)):
+            rest[j] = following[i, j]

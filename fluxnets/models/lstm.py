@@ -1,0 +1,51 @@
+"""A long short-term memory network."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from fluxnets.models import kernels
+from fluxnets.models.network import NetworkEstimator, NetworkSettings
+
+_KERNEL_PLACES = 48  # with fewer places, a Python call per step costs more than the kernel saves
+_LONGEST_INITIAL_MEMORY = 1000  # steps
+
+
+class LSTMSettings(NetworkSettings):
+    layers: PositiveInt = 1
+    """Stacked LSTM layers."""
+
+
+class LSTMModule(nn.Module):
+    def __init__(self, features: int, targets: int, width: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.core = nn.LSTM(features, width, layers)
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, targets))
+        # Units start with memories from an hour to weeks, after Tallec and Ollivier (2018). With torch's own
+        # initial gates they forget within hours, and gradients cut at the end of each piece barely lengthen that.
+        with torch.no_grad():
+            for layer in range(layers):
+                admit, forget, _, _ = getattr(self.core, f"bias_hh_l{layer}").chunk(4)
+                forget.copy_(torch.logspace(0, 1, width, base=_LONGEST_INITIAL_MEMORY).log())
+                admit.copy_(-forget)
+
+    def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        if x.shape[1] >= _KERNEL_PLACES and kernels.can_replace(self, x):
+            hidden, state = kernels.lstm(self.core, x, state)
+        else:
+            hidden, state = self.core(x, state)
+        return self.head(hidden), state
+
+
+class LSTM(NetworkEstimator[LSTMSettings]):
+    settings_class = LSTMSettings
+    block_places = 400
+    block_rows = 16384
+
+    @property
+    def memory(self) -> None:
+        return None
+
+    def build(self) -> nn.Module:
+        settings = self.settings
+        return LSTMModule(len(self.spec.names), len(self.targets), settings.width, settings.layers, settings.dropout)

@@ -1,0 +1,103 @@
+"""What all neural estimators share: settings, streaming in cache-sized blocks, and saving."""
+
+from abc import abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from safetensors.torch import load_file, save
+from torch import nn
+
+from fluxnets.models.corpus import Corpus
+from fluxnets.models.estimator import Estimator, Fit
+from fluxnets.settings import Settings
+
+_GPU_ROWS = 2**20
+_LONGEST_CALL = 2**14  # cuDNN's LSTM fails beyond 65,535 steps
+
+
+class NetworkSettings(Settings):
+    width: PositiveInt = 64
+    """Units in each hidden layer."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """The share of hidden units dropped in training."""
+    learning_rate: PositiveFloat = 3e-3
+    """AdamW's learning rate."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's weight decay."""
+    batch_size: PositiveInt = 32
+    """Sequences in each optimiser step."""
+    piece_steps: PositiveInt = 365
+    """Scored time steps of each sequence in one optimiser step."""
+    windows: Literal["fast", "paper"] = "fast"
+    """`paper` takes each optimiser step on whole two-year windows, with gradients through the spin-up year."""
+    max_steps: PositiveInt = 3000
+    """The most optimiser steps."""
+    validate_every: PositiveInt = 96
+    """Optimiser steps between validations."""
+    patience: PositiveInt = 4
+    """Stop after this many validations without a better loss."""
+    average_steps: PositiveInt = 100
+    """The weights kept are a moving average over about this many steps; 1 turns averaging off."""
+    threads: PositiveInt = 1
+    """CPU threads for each fit. It is fixed, since another number rounds differently and so gives other weights."""
+    max_rows: PositiveInt = 4_000_000
+    """An instantaneous network holds a random pool of at most this many valid steps, redrawn once used."""
+
+
+OwnSettings = TypeVar("OwnSettings", bound=NetworkSettings)
+
+
+class NetworkEstimator(Estimator[OwnSettings]):
+    """An estimator around a plain `nn.Module`.
+
+    The module maps scaled features `(time, place, feature)` and a state, None at first, to scaled targets
+    `(time, place, target)` and the next state, which is None or a tuple of tensors.
+    """
+
+    settings_class: ClassVar[type[Settings]] = NetworkSettings
+    uses_gpu = True
+    # The places, and the places times steps, whose activations fit in a CPU's cache.
+    block_places: ClassVar[int] = 256
+    block_rows: ClassVar[int] = 2048
+
+    @abstractmethod
+    def build(self) -> nn.Module:
+        """A new, untrained module."""
+
+    @cached_property
+    def network(self) -> nn.Module:
+        return self.build().to(self.device).eval()
+
+    def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
+        from fluxnets.models.fitting import fit_network  # Lightning takes seconds to import, and only fitting needs it
+
+        fit_network(self, train, valid, fit)
+
+    def stream(self, x: np.ndarray, state: Any = None) -> tuple[np.ndarray, Any]:
+        steps, places = x.shape[:2]
+        on_cpu = self.device == "cpu"
+        blocks = -(-places // self.block_places) if on_cpu else 1
+        width = -(-places // blocks)
+        length = min(max(1, (self.block_rows if on_cpu else _GPU_ROWS) // width), _LONGEST_CALL)
+        y = np.empty((steps, places, len(self.targets)), np.float32)
+        states = list(state or [None] * blocks)
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            features = torch.as_tensor(x, device=self.device)
+            mean, gain = (torch.as_tensor(a, device=self.device) for a in (self.scaling.x_mean, self.scaling.x_gain))
+            for block, left in enumerate(range(0, places, width)):
+                for start in range(0, steps, length):
+                    where = (slice(start, start + length), slice(left, left + width))
+                    scaled, states[block] = self.network((features[where] - mean).mul_(gain), states[block])
+                    y[where] = scaled.cpu().numpy()
+        return self.scaling.restore(y), states
+
+    def save(self, folder: Path) -> None:
+        weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.network.state_dict().items()}
+        (folder / "weights.safetensors").write_bytes(save(weights))
+
+    def load(self, folder: Path) -> None:
+        self.network.load_state_dict(load_file(folder / "weights.safetensors"))

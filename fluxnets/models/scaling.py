@@ -1,0 +1,51 @@
+"""The means and spreads by which features and targets are standardised."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fluxnets.features.spec import PFT_FEATURES
+from fluxnets.models.corpus import Corpus
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Scaled features are `(x - x_mean) * x_gain`; a target is `scaled * y_spread + y_mean`. All are float32."""
+
+    x_mean: np.ndarray
+    x_gain: np.ndarray
+    y_mean: np.ndarray
+    y_spread: np.ndarray
+
+    @classmethod
+    def of(cls, train: Corpus) -> "Scaling":
+        """From the training sites alone. A feature that is constant over them scales to zero."""
+        x_mean, x_spread = _moments(data.x[data.lead :][data.real] for data in train)
+        y_mean, y_spread = _moments(data.y[data.counted] for data in train)
+        varies = x_spread > 1e-6 * np.abs(x_mean)
+        x_spread[np.isin(train.spec.names, PFT_FEATURES)] = 1  # standardising would blow up a rare class
+        x_gain = np.divide(1, x_spread, out=np.zeros_like(x_spread), where=varies)
+        return cls(x_mean, x_gain, y_mean, np.where(y_spread > 0, y_spread, np.float32(1)))
+
+    def features(self, x: np.ndarray) -> np.ndarray:
+        return (x - self.x_mean) * self.x_gain
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.y_mean) / self.y_spread
+
+    def restore(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled * self.y_spread + self.y_mean
+
+
+def _moments(blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation of each column over all blocks, ignoring NaN."""
+    parts = []
+    for block in blocks:
+        columns = np.ascontiguousarray(block.T, dtype=np.float64)
+        known = ~np.isnan(columns)
+        columns[~known] = 0
+        parts.append([known.sum(axis=1), columns.sum(axis=1), np.square(columns).sum(axis=1)])
+    count, total, squares = np.sum(parts, axis=0)
+    mean = total / count
+    return mean.astype(np.float32), np.sqrt(np.maximum(squares / count - mean**2, 0)).astype(np.float32)

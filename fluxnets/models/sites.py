@@ -1,0 +1,150 @@
+"""One tower as a model sees it: gap-free features with their spin-up, and the targets that count."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fluxnets import timeaxis
+from fluxnets.errors import UserError, suggest
+from fluxnets.features import gaps
+from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
+from fluxnets.features.spec import FeatureSpec
+from fluxnets.timeaxis import HOURS
+from fluxnets.towers.store import TowerStore
+from fluxnets.variables import (
+    ET_PER_LE,
+    FROM_LATENT_HEAT,
+    IGBP,
+    PFTS,
+    REANALYSIS_SUFFIX,
+    UNCLASSIFIED,
+    VARIABLES,
+    Flag,
+    describe,
+)
+
+SHORTEST_YEAR_DAYS = 360  # a record this long can be replayed as its own spin-up
+_REAL_SPIN_UP_SHARE = 0.9
+
+
+class UnusableSite(Exception):
+    """Says why a site is left out."""
+
+
+@dataclass(frozen=True)
+class SiteData:
+    """Features `x` `(lead + time, feature)` and targets `y` `(lead + time, target)` in the stores' units.
+
+    The first `lead` steps are spin-up; the next is the interval numbered `first`. `x` has no gaps. `y` is NaN wherever
+    it must not count. `real` `(time,)` is false where climatology stands in for a driver.
+    """
+
+    name: str
+    first: int
+    lead: int
+    x: np.ndarray
+    y: np.ndarray
+    real: np.ndarray
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The rows of `x` and `y` with at least one target."""
+        return np.flatnonzero(~np.isnan(self.y).all(axis=1))
+
+
+def check_offered(store: TowerStore, role: str, names: Iterable[str], also: Iterable[str] = ()) -> None:
+    """Stop if no site has one of `names`. `also` are further names to suggest."""
+    offered = [*store.variables, *(name.removesuffix(REANALYSIS_SUFFIX) for name in store.variables)]
+    if role == "target":
+        offered += [name for name, source in FROM_LATENT_HEAT.items() if source in store.variables]
+    else:
+        offered += list(store.sites.select_dtypes("number"))
+    for name in names:
+        if name not in offered:
+            hint = "Ingest it, or do without it." if name in VARIABLES else suggest(name, [*offered, *also])
+            raise UserError(f"No site in {store.path} has the {role} '{name}'. {hint}")
+
+
+def place_of(store: TowerStore, site: str) -> Places:
+    row = store.sites.loc[site]
+    if row[["lat", "lon", "utc_offset"]].isna().any():
+        raise UserError(f"Site {site} in {store.path} has no coordinates or UTC offset. Add them to its site table.")
+    igbp = IGBP.index(row["igbp"]) if row["igbp"] in IGBP else UNCLASSIFIED
+    return Places(
+        np.array([row["lat"]], float), np.array([row["lon"]], float), np.array([igbp]), float(row["utc_offset"])
+    )
+
+
+def load_site(
+    store: TowerStore, site: str, spec: FeatureSpec, targets: Sequence[str] = (), max_flag: int = 1
+) -> SiteData:
+    """Prepare a site, or raise `UnusableSite`. The features do not depend on the targets."""
+    place, igbp = place_of(store, site), store.sites.at[site, "igbp"]
+    if spec.uses_pft and not any(igbp in classes for classes in PFTS.values()):
+        raise UnusableSite(f"its class {igbp} is not one of the nine PFTs" if igbp else "no IGBP class for pft")
+    year = timeaxis.steps_per_year(spec.step)
+    first, stop = store.record(site)
+    start, end = first - year, stop + year
+    drivers = {name: _driver(store, site, spec, name, start, end) for name in spec.drivers}
+    x = prepare(spec, drivers, place, start, end)[:, 0]
+    missing = np.isnan(x)
+    if absent := [name for name, gone in zip(spec.names, missing[year:-year].all(axis=0), strict=True) if gone]:
+        raise UnusableSite(f"no {', '.join(absent)}")
+    real = ~missing.any(axis=1)
+    steps = np.flatnonzero(real[year:-year]) + year
+    if not len(steps):
+        raise UnusableSite("its drivers never overlap in time")
+    low, high = int(steps[0]), int(steps[-1]) + 1
+    gaps.fill_with_climatology(x, start, spec.step)
+    if real[low - year : low].mean() >= _REAL_SPIN_UP_SHARE:
+        stretches = [(-year, 0)]
+    else:
+        is_short = (high - low) * HOURS[spec.step] < SHORTEST_YEAR_DAYS * 24
+        stretches = spin_up(year if is_short else high - low, spec.step, None)
+    y = np.full((year + high - low, len(targets)), np.nan, np.float32)
+    for number, name in enumerate(targets):
+        values = _target(store, site, name, start + low, start + high, max_flag)
+        y[year:, number] = np.where(real[low:high], values, np.nan)
+    x = np.concatenate([*(x[low + a : low + b] for a, b in stretches), x[low:high]])
+    return SiteData(site, start + low, year, x, y, real[low:high])
+
+
+def driver_resolution(store: TowerStore, site: str, name: str) -> timeaxis.Step:
+    """The coarser of a driver's own resolution and that of the reanalysis that fills it."""
+    steps = (store.step, store.resolution(site, name), store.resolution(site, name + REANALYSIS_SUFFIX))
+    return max(steps, key=HOURS.__getitem__)
+
+
+def _driver(store: TowerStore, site: str, spec: FeatureSpec, name: str, start: int, end: int) -> Series | np.ndarray:
+    if name in store.sites and name not in store.variables:
+        return pd.to_numeric(store.sites.loc[[site], name], errors="coerce").to_numpy(np.float32)
+    step = driver_resolution(store, site, name)
+    if spec.too_coarse(name, step):
+        raise UnusableSite(f"its {name} has a step of {step}, but the model learnt from {spec.resolutions[name]}")
+    if timeaxis.is_subdaily(step):
+        step = store.step
+    first, stop = span_needed(spec, name, step, start, end)
+    cuts = timeaxis.index_of(timeaxis.edges(first, stop, step), store.step)
+    low, high = int(cuts[0]), int(cuts[-1])
+    values = store.read(site, name, low, high, Flag.UNKNOWN)[:, None]
+    if name + REANALYSIS_SUFFIX in store.variables:
+        values = gaps.interpolate(values, name, store.step)
+        reanalysis = store.read(site, name + REANALYSIS_SUFFIX, low, high, Flag.UNKNOWN)[:, None]
+        values = np.where(np.isnan(values), reanalysis, values)
+    if step != store.step:  # back from the store's repeats to one value a period
+        known = np.add.reduceat(~np.isnan(values), cuts[:-1] - low, dtype=np.int64)
+        sums = np.add.reduceat(np.nan_to_num(values), cuts[:-1] - low, dtype=np.float64)
+        scale = np.diff(cuts)[:, None] if describe(name).kind == "total" else 1
+        values = (sums / np.where(known, known, np.nan) * scale).astype(np.float32)
+    return Series(values, first, step)
+
+
+def _target(store: TowerStore, site: str, name: str, first: int, stop: int, max_flag: int) -> np.ndarray:
+    source = name
+    if name in FROM_LATENT_HEAT and not np.isnan(store.read(site, FROM_LATENT_HEAT[name], first, stop)).all():
+        source = FROM_LATENT_HEAT[name]
+    if HOURS[store.resolution(site, source)] > HOURS[store.step]:  # a daily mean repeated is no hourly observation
+        raise UnusableSite(f"its {source} has a step of {store.resolution(site, source)}, coarser than the store's")
+    return store.read(site, source, first, stop, max_flag) * np.float32(1 if source == name else ET_PER_LE)

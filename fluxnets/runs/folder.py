@@ -1,0 +1,117 @@
+"""The layout of a run folder, and what it remembers of the settings and data that made it."""
+
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from fluxnets import settings, storage
+from fluxnets.errors import UserError, listing
+
+if TYPE_CHECKING:
+    from fluxnets.models.bundle import Bundle
+
+_LIBRARIES = ("torch", "lightning", "xgboost", "xgboost-cpu", "numba", "numpy", "zarr", "xarray")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. docs/formats.md describes its files."""
+
+    path: Path
+
+    @classmethod
+    def finished(cls, path: str | Path) -> "Run":
+        """The run at `path`, which must be complete."""
+        run = cls(Path(path))
+        if not run.manifest_file.exists():
+            raise UserError(f"{path} is not a run folder. Give the folder that `fluxnets train` wrote as run=.")
+        if not run.is_finished:
+            raise UserError(f"{path} is not finished. Run its `fluxnets train` command again to complete it.")
+        return run
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        manifest = storage.read_json(self.manifest_file)
+        storage.check_stamp(manifest, "run", self.path)
+        return manifest
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def predictions(self) -> Path:
+        return self.path / "predictions.zarr"
+
+    @property
+    def observations(self) -> Path:
+        return self.path / "observations.zarr"
+
+    @property
+    def scores(self) -> Path:
+        return self.path / "scores.csv"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.scores.exists()
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.manifest["simulated"])
+
+    def member(self, fold: int) -> Path:
+        return self.path / "members" / str(fold)
+
+    def members(self, device: str = "cpu") -> list["Bundle"]:
+        """The ensemble: one bundle per fold."""
+        from fluxnets.models.bundle import Bundle
+
+        return [Bundle.load(self.member(fold), device) for fold in range(self.manifest["folds"])]
+
+    def claim(
+        self, config: Mapping[str, Any], identity: Mapping[str, Any], data: Mapping[str, str], **facts: Any
+    ) -> None:
+        """Start a run here, or check that the run already here is the same one.
+
+        `identity` holds the settings that affect results, and `data` a checksum for each site. The caller holds the
+        folder's lock.
+        """
+        if self.manifest_file.exists():
+            self._check_same(identity, data)
+            return
+        if self.path.is_file() or (self.path.exists() and any(self.path.glob("[!.]*"))):
+            raise UserError(f"run: {self.path} exists and is not a run folder. Choose a new or empty folder.")
+        installed = {item.name.lower(): item.version for item in metadata.distributions() if item.name}
+        versions = {name: installed[name] for name in _LIBRARIES if name in installed}
+        manifest = {
+            **storage.stamp("run", simulated=facts.pop("simulated")),
+            **facts,
+            "fingerprint": storage.fingerprint(identity, data),
+            "versions": {"python": platform.python_version(), **versions},
+            "config": config,
+            "identity": identity,
+            "data": data,
+        }
+        storage.write_json(self.manifest_file, manifest)
+
+    def write_config(self) -> None:
+        storage.write_text(self.path / "config.yaml", yaml.safe_dump(self.manifest["config"], sort_keys=False))
+
+    def _check_same(self, identity: Mapping[str, Any], data: Mapping[str, str]) -> None:
+        advice = "Choose another run folder, or delete this one."
+        if changed := settings.differences(self.manifest["identity"], identity):
+            raise UserError(f"{self.path} holds a run with other settings: {listing(changed)}. {advice}")
+        before = self.manifest["data"]
+        kinds = {
+            "added": [site for site in data if site not in before],
+            "gone": [site for site in before if site not in data],
+            "changed": [site for site in data if before.get(site, data[site]) != data[site]],
+        }
+        if found := [f"sites {kind}: {listing(sites)}" for kind, sites in kinds.items() if sites]:
+            raise UserError(f"{self.path} holds a run on another tower store ({'; '.join(found)}). {advice}")

@@ -1,0 +1,67 @@
+"""A run's ensemble at other towers."""
+
+import logging
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from fluxnets import progress, storage
+from fluxnets.errors import UserError, listing
+from fluxnets.features.spec import FeatureSpec
+from fluxnets.models.devices import choose_devices
+from fluxnets.models.estimator import find
+from fluxnets.models.inference import SITES_ABREAST, predict_sites
+from fluxnets.models.sites import SiteData, UnusableSite, check_offered, load_site
+from fluxnets.runs.folder import Run
+from fluxnets.runs.series import write_series
+from fluxnets.towers.store import TowerStore
+
+log = logging.getLogger(__name__)
+
+
+def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str = "auto") -> Path:
+    """Write every member's predictions for the sites of a tower store to `out`, as `(member, site, time)`.
+
+    A site needs the model's features but no fluxes. One that lacks a feature or failed a check is named and stays NaN.
+    """
+    source, store, out = Run.finished(run), TowerStore(towers), Path(out)
+    storage.check_replaceable(out, "predictions")
+    if (out.resolve().parent / source.manifest_file.name).exists() and out.name in (
+        source.predictions.name,
+        source.observations.name,
+    ):
+        raise UserError(f"{out} belongs to a run's cross-validation. Choose another output.")
+    kind = find(source.manifest["config"]["model"]["name"])
+    estimators = [bundle.estimator for bundle in source.members(choose_devices(device, kind)[0])]
+    spec, targets = estimators[0].spec, estimators[0].targets
+    if store.step != spec.step:
+        raise UserError(
+            f"{towers} has a step of {store.step}, but the model's is {spec.step}. Ingest with that --step."
+        )
+    check_offered(store, "feature", spec.drivers)
+    sites, simulated = list(store.sites.index), source.simulated or store.simulated
+    usable = _usable_sites(store, spec)
+    with (
+        storage.lock(out),
+        write_series(out, store, sites, targets, simulated=simulated, members=len(estimators)) as writer,
+    ):
+        while group := list(islice(usable, SITES_ABREAST)):
+            for member, estimator in enumerate(estimators):
+                for data, predicted in predict_sites(estimator, group):
+                    writer.write(data.name, data.first, predicted, member)
+    return out
+
+
+def _usable_sites(store: TowerStore, spec: FeatureSpec) -> Iterator[SiteData]:
+    left_out = []
+    for site in progress.track(store.sites.index, "Predicting", len(store.sites)):
+        try:
+            if problem := store.sites.at[site, "problem"]:
+                raise UnusableSite(problem)
+            yield load_site(store, site, spec)
+        except UnusableSite as reason:
+            left_out.append(f"{site} ({reason})")
+    if len(left_out) == len(store.sites):
+        raise UserError(f"No site in {store.path} can be predicted: {listing(left_out)}.")
+    if left_out:
+        log.warning("Left out: %s", ", ".join(left_out))

@@ -1,0 +1,104 @@
+"""Which sites a run can use, and why not the others."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fluxnets import physics, progress, timeaxis
+from fluxnets.errors import UserError, listing, suggest
+from fluxnets.features.spec import COMPUTED, GROUPS, FeatureSpec, expand
+from fluxnets.models.corpus import Corpus, remember
+from fluxnets.models.sites import SiteData, UnusableSite, check_offered, driver_resolution, load_site, place_of
+from fluxnets.towers.store import TowerStore
+from fluxnets.training.config import SiteSettings, TrainSettings
+from fluxnets.variables import FROM_LATENT_HEAT
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The usable sites as a `corpus`, and a `table` of every chosen site.
+
+    Its columns are `left_out` (the reason, or empty), `steps`, `real_drivers` (the share of steps without climatology)
+    and, for each target, the valid steps `n_<target>` and those among them at night, `night_<target>`.
+    """
+
+    corpus: Corpus
+    table: pd.DataFrame
+
+
+def survey(config: TrainSettings) -> Survey:
+    store = TowerStore(config.towers)
+    spec, targets = FeatureSpec(expand(config.features), store.step), tuple(dict.fromkeys(config.targets))
+    check_offered(store, "feature", spec.drivers, also=[*GROUPS, *COMPUTED])
+    check_offered(store, "target", targets)
+    for target in targets:
+        if same := [n for n in spec.names if FROM_LATENT_HEAT.get(n, n) == FROM_LATENT_HEAT.get(target, target)]:
+            raise UserError(f"features: {same[0]} is the target {target} itself. Remove it from the features.")
+    sites = _chosen(store, config.sites)
+    cache_bytes = int(config.cache_gb * 1e9)
+    rows: dict[str, dict] = {site: {"left_out": ""} for site in sites}
+    for site in [] if config.sites.include else sites:
+        if problem := store.sites.at[site, "problem"]:
+            rows[site]["left_out"] = f"failed a check ({problem}); name it in sites.include to use it anyway"
+    checksums: dict[str, str] = {}
+    # Only the sites that are used may set a driver's resolution, so a change in them can call for a second look.
+    while (usable := [site for site in sites if not rows[site]["left_out"]]) and (
+        (resolutions := _resolutions(store, usable, spec)) != spec.resolutions or not checksums
+    ):
+        spec, checksums = FeatureSpec(spec.names, spec.step, resolutions), {}
+        for site in progress.track(usable, "Reading sites", len(usable)):
+            try:
+                data = load_site(store, site, spec, targets, config.max_flag)
+                rows[site] |= _counts(store, data, targets, config.max_flag)
+                checksums[site] = remember(data, cache_bytes)
+            except UnusableSite as reason:
+                rows[site] = {"left_out": str(reason)}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("site")
+    return Survey(Corpus(store, spec, targets, config.max_flag, checksums, cache_bytes), table)
+
+
+def describe_left_out(table: pd.DataFrame) -> str:
+    """The sites that are left out, grouped by reason; empty if there are none."""
+    by_reason = defaultdict(list)
+    for site, reason in table["left_out"].items():
+        if reason:
+            by_reason[reason].append(site)
+    return " ".join(f"Left out, {reason}: {listing(sites, 40)}." for reason, sites in by_reason.items())
+
+
+def _chosen(store: TowerStore, choice: SiteSettings) -> list[str]:
+    for key, names in (("include", choice.include), ("exclude", choice.exclude)):
+        for name in names:
+            if name not in store.sites.index:
+                raise UserError(f"sites.{key}: {store.path} has no site '{name}'. {suggest(name, store.sites.index)}")
+    sites = [s for s in store.sites.index if s not in choice.exclude and (s in choice.include or not choice.include)]
+    if not sites:
+        raise UserError("sites.exclude leaves no site to train on.")
+    return sites
+
+
+def _resolutions(store: TowerStore, sites: list[str], spec: FeatureSpec) -> dict[str, timeaxis.Step]:
+    """Each time-varying driver's coarsest resolution among the sites, which all of them are then given."""
+    return {
+        name: max((driver_resolution(store, site, name) for site in sites), key=timeaxis.HOURS.__getitem__)
+        for name in spec.drivers
+        if name in store.variables or name not in store.sites
+    }
+
+
+def _counts(store: TowerStore, data: SiteData, targets: tuple[str, ...], max_flag: int) -> dict[str, float]:
+    valid = ~np.isnan(data.y[data.lead :])
+    if lacking := [name for name, has in zip(targets, valid.any(axis=0), strict=True) if not has]:
+        raise UnusableSite(f"no {', '.join(lacking)} with a flag of {max_flag} or better")
+    place = place_of(store, data.name)
+    bounds = timeaxis.to_hours(timeaxis.edges(data.first, data.first + len(valid), store.step)) - place.utc_offset
+    night = physics.potential_radiation(bounds, place.lat, place.lon)[:, 0] == 0
+    counts = {"steps": len(valid), "real_drivers": float(data.real.mean())}
+    for name, column in zip(targets, valid.T, strict=True):
+        counts |= {f"n_{name}": int(column.sum()), f"night_{name}": int(column[night].sum())}
+    return counts

@@ -1,0 +1,69 @@
+"""What must hold of an ensemble and a forcing store before any tile is computed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fluxnets import timeaxis
+from fluxnets.errors import UserError, listing
+from fluxnets.grids.store import ForcingStore
+from fluxnets.models.bundle import Bundle
+from fluxnets.models.sites import SHORTEST_YEAR_DAYS
+from fluxnets.timeaxis import HOURS
+from fluxnets.upscaling.aggregation import OUTPUTS
+from fluxnets.upscaling.streaming import longest_memory
+
+_LEAST_NIGHT_SHARE = 0.05  # about 0.45 of all hours are night
+
+
+def check(members: Sequence[Bundle], forcing: ForcingStore, groups: Sequence[str], *, cold_start: bool) -> None:
+    """Raise a `UserError` if the product would be wrong or empty."""
+    spec = members[0].estimator.spec
+    lacking = [name for name in spec.drivers if not forcing.layer(name)]
+    lacking += ["land cover (for pft)"] * (spec.uses_pft and not forcing.has_land_cover)
+    if lacking:
+        raise UserError(
+            f"{forcing.path} lacks the model's input {listing(lacking)}; it has {listing(forcing.layers, 20)}. "
+            "Add that to the forcing, or train without it."
+        )
+    for member in members:
+        for target, share in (member.facts["night_share"] or {}).items():
+            if share < _LEAST_NIGHT_SHARE:
+                raise UserError(
+                    f"Only {share:.1%} of the {target} that this model learnt from was measured at night, so its sums "
+                    "over a day would be wrong. Train on towers with day and night fluxes."
+                )
+    first, stop = forcing.period(spec.step)
+    if stop <= first:
+        raise UserError(f"{forcing.path} does not cover one whole step of the model ({spec.step}). Give it more time.")
+    start, end = timeaxis.start_of(np.array([first, stop]), spec.step)
+    for name in spec.drivers:
+        _check_layer(members[0], forcing, name, start, end)
+    days = (end - start) / np.timedelta64(1, "D")
+    if longest_memory([m.estimator for m in members]) is None and days < SHORTEST_YEAR_DAYS and not cold_start:
+        raise UserError(
+            f"{forcing.path} covers {days:.0f} days, but this model needs {SHORTEST_YEAR_DAYS} to spin up its memory. "
+            "Give it a year of forcing, or accept a biased start with --cold-start."
+        )
+    if spec.step in ("8D", "16D"):
+        raise UserError(f"A model with a step of {spec.step} cannot be upscaled: its steps do not add up to months.")
+    for group in groups:
+        if HOURS[OUTPUTS[group].finest] < HOURS[spec.step]:
+            raise UserError(f"A model with a step of {spec.step} cannot give the group '{group}'. Leave it out.")
+
+
+def _check_layer(member: Bundle, forcing: ForcingStore, name: str, start: np.datetime64, end: np.datetime64) -> None:
+    spec, layer = member.estimator.spec, forcing.layer(name)
+    assert layer
+    if spec.too_coarse(name, layer.step or "1MS"):
+        raise UserError(
+            f"{name} in {forcing.path} has a step of {layer.step}, but the model learnt from "
+            f"{spec.resolutions[name]}. Build the forcing with a finer --step."
+        )
+    if layer.step:
+        low, high = timeaxis.start_of(np.array([layer.first, layer.stop]), layer.step)
+        if high <= start or low >= end:
+            raise UserError(
+                f"{name} in {forcing.path} runs from {low} to {high}, but the meteorology from {start} to {end}. "
+                "Give it the same period."
+            )

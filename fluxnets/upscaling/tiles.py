@@ -1,0 +1,53 @@
+"""The grid cut into tiles, and tiles dealt to shards."""
+
+import heapq
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from fluxnets.errors import UserError
+
+
+class Tile(NamedTuple):
+    """A square of the product's grid, `size` cells wide, which is also one storage chunk in space."""
+
+    row: int
+    column: int
+    size: int
+    land_cells: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.row}_{self.column}"
+
+    @property
+    def where(self) -> tuple[slice, slice]:
+        top, left = self.row * self.size, self.column * self.size
+        return slice(top, top + self.size), slice(left, left + self.size)
+
+
+def land_tiles(land: np.ndarray, size: int) -> list[Tile]:
+    """The tiles of a mask `(lat, lon)` that hold land, fullest first, so that no long task comes last."""
+    strips = np.array([land[top : top + size].sum(axis=0) for top in range(0, len(land), size)])
+    counts = np.add.reduceat(strips, np.arange(0, land.shape[1], size), axis=1)
+    tiles = [Tile(int(row), int(column), size, int(counts[row, column])) for row, column in np.argwhere(counts)]
+    return sorted(tiles, key=lambda tile: -tile.land_cells)
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    """'I/N' as two numbers."""
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise UserError(f"'{text}' is not a shard. Write I/N with I from 0 to N - 1, such as 0/8.")
+    return int(match[1]), int(match[2])
+
+
+def deal(tiles: list[Tile], shards: int) -> list[int]:
+    """The shard of each tile, such that all shards get about as many land cells."""
+    loads, owners = [(0, shard) for shard in range(min(shards, len(tiles)))], []
+    for tile in tiles:
+        load, shard = loads[0]
+        heapq.heapreplace(loads, (load + tile.land_cells, shard))
+        owners.append(shard)
+    return owners
