@@ -1,0 +1,1 @@
+"""Tower files into a tower store (`ingest`), and reading it back (`store`)."""

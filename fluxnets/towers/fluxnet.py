@@ -39,7 +39,7 @@ def _load(table: Table, *others: str) -> tuple[Rows, np.ndarray, Step | None]:
     if not len(rows):
         raise UserError(f"{table.path.name} has a header but no rows. Download or save it again.")
     times = stamps.parse(rows, stamps.stamp_column(rows))
-    return rows, times, stamps.step_of_dates(times)
+    return rows, times, stamps.step_of_dates(rows, times)
 
 
 def _reading(rows: Rows, times: np.ndarray, dated: Step | None) -> Reading:

@@ -1,7 +1,6 @@
 """Tower files into a tower store: find the sources, then read, check and aggregate each site, then write."""
 
 import logging
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from fluxnets.errors import UserError, listing
 from fluxnets.timeaxis import Step
 from fluxnets.towers import sources, writer
 from fluxnets.towers.assemble import assemble
+from fluxnets.towers.record import Record
 from fluxnets.towers.store import TowerStore
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,8 @@ def ingest(
 ) -> pd.DataFrame:
     """Read tower tables, site tables and dated covariates from files or folders into the store `out`.
 
-    Sites already in `out` stay; one whose inputs have changed is replaced. `workers` sites are read at once.
+    Sites already in `out` stay; one whose inputs have changed is replaced, unless that would lose data.
+    `workers` sites are read at once.
 
     Returns a row for each site, and for each file that was not read (named under `site`): `status` (kept, refused
     or skipped), `start` and `end` of the record, `reason` and `notes`. Raises `UserError` if no site can be kept.
@@ -56,7 +57,7 @@ def _update(found: sources.Survey, out: Path, step: Step, workers: int) -> list[
     store = _existing(out, step)
     stored = writer.stored_entries(store) if store else {}
     with (
-        tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch,
+        writer.staging(out) as scratch,
         ThreadPoolExecutor(workers) as pool,
     ):
         sites = sorted(found.sources)
@@ -64,7 +65,7 @@ def _update(found: sources.Survey, out: Path, step: Step, workers: int) -> list[
         def prepare(number: int) -> _Outcome:
             site = sites[number]
             try:
-                return _prepare(site, found, step, stored.get(site), Path(scratch, str(number)))
+                return _prepare(site, found, step, stored.get(site), scratch / str(number))
             except UserError as error:
                 return _Outcome(site, "refused", str(error), ["its earlier record stays"] if site in stored else [])
 
@@ -112,9 +113,20 @@ def _prepare(site: str, found: sources.Survey, step: Step, stored: writer.Entry 
         raise UserError(f"Every flux of {site} is missing in {files}. Check the download.")
     notes += record.notes
     if stored:
-        lost = [name for name in stored.variables if name not in record.series]
-        notes.append("replaces its earlier record" + (f", which also had {listing(lost)}" if lost else ""))
+        _refuse_loss(site, stored, record, step)
+        notes.append("replaces its earlier record")
     return _Outcome(site, "kept", record.problem, notes, writer.stage(record, facts, step, scratch), simulated)
+
+
+def _refuse_loss(site: str, stored: writer.Entry, record: Record, step: Step) -> None:
+    lost = [name for name in stored.variables if name not in record.series]
+    if timeaxis.start_of(record.first, step) > stored.facts["record_start"] or record.stop < stored.stop:
+        lost.append("part of its period")
+    if lost:
+        raise UserError(
+            f"{site} is in the store, and these files would replace it without {listing(lost)}. "
+            "Give all of its files together, or use another --out."
+        )
 
 
 def _one_kind(simulated: dict[str, bool]) -> bool:

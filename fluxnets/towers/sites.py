@@ -14,6 +14,7 @@ from fluxnets.variables import IGBP
 
 Facts = dict[str, Any]
 _RANGES = {"lat": (-90, 90), "lon": (-180, 360), "elevation": (-500, 9000), "utc_offset": (-12, 14)}
+_SAME_PLACE = {"lat": 0.01, "lon": 0.01, "elevation": 100}  # tables round differently
 _SIMULATED = {"1": 1, "TRUE": 1, "YES": 1, "0": 0, "FALSE": 0, "NO": 0}
 
 
@@ -58,7 +59,7 @@ class SiteTables:
             if isinstance(facts, UserError):
                 raise facts
             for field, value in facts.items():
-                if value is not None and known.setdefault(field, value) != value:
+                if value is not None and not _agree(field, known.setdefault(field, value), value):
                     raise UserError(
                         f"{site} is listed twice, with {field} {known[field]} and, in {file}, {value}. Keep one."
                     )
@@ -72,6 +73,10 @@ class SiteTables:
             known["utc_offset"] = float(round(known["lon"] / 15))  # whole days hardly depend on it
             notes.append("UTC offset taken from longitude")
         return known, notes
+
+
+def _agree(field: str, one: Any, other: Any) -> bool:
+    return abs(one - other) < _SAME_PLACE[field] if field in _SAME_PLACE else one == other
 
 
 def _cells(rows: Rows, key: str, field: str | None) -> list[Any]:

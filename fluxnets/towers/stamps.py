@@ -95,11 +95,13 @@ def _in_form(text: pd.Series, form: str) -> np.ndarray:
     return pd.to_datetime(text, format=form, errors="coerce").to_numpy("datetime64[s]")
 
 
-def step_of_dates(times: np.ndarray) -> Step | None:
+def step_of_dates(rows: Rows, times: np.ndarray) -> Step | None:
     """The step of a table that has at most one stamp a day; None if it has more."""
+    if re.fullmatch(r"\d{4}-?\d\d", rows.take(np.arange(1)).text(stamp_column(rows)).iloc[0]):
+        return "1MS"
     times = np.unique(times)
     days = times.astype("datetime64[D]")
-    if (np.diff(days) < _DAY).any():
+    if (np.diff(days) < _DAY).any() or (np.diff(times) < _DAY.astype("timedelta64[h]") / 2).any():
         return None
     gaps = np.diff(days) // _DAY
     months = days.astype("datetime64[M]")
@@ -116,7 +118,8 @@ def step_of_dates(times: np.ndarray) -> Step | None:
 
 def intervals(rows: Rows, times: np.ndarray, step: Step | None) -> tuple[Step, np.ndarray, list[str]]:
     """The step of one site's rows, the number of each row's interval, and notes. `step` is from `step_of_dates`."""
-    key, name, notes = stamp_column(rows), rows.table.path.name, []
+    key, name = stamp_column(rows), rows.table.path.name
+    notes: list[str] = []
     gaps = np.diff(times).astype(np.int64)
     if (gaps <= 0).any():
         row = int((gaps <= 0).argmax()) + 1

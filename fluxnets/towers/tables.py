@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,8 @@ from fluxnets.towers import columns
 PARQUET, TEXT = (".parquet", ".pq"), (".csv", ".tsv", ".txt")
 _HEAD_BYTES = 2**18  # the header must lie within these
 _EMPTY = ["", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-"]
-_MISSING_CODES = (-9999, -99999, -9999.9, -6999)
+_TWO_MARKS = "may hold a decimal mark or a thousands separator. Save the table with decimal points only."
+_MISSING_CODES = np.array([-9999, -99999, -9999.9, -6999], np.float32)
 
 
 @dataclass(frozen=True)
@@ -145,9 +147,10 @@ class Rows:
             values = self.data[key].cast(pa.float64(), safe=False).to_numpy()
         except pa.ArrowException:
             values = self._typed_numbers(key)
-        return np.where(
-            np.isinf(values) | np.isin(values.astype(np.float32), np.float32(_MISSING_CODES)), np.nan, values
-        )
+        else:
+            if self.table.delimiter == ";" and self._has_decimal_commas and (row := self._first(key, r"\.")) >= 0:
+                raise self.fault(key, row, _TWO_MARKS)
+        return np.where(np.isinf(values) | np.isin(values.astype(np.float32), _MISSING_CODES), np.nan, values)
 
     def _typed_numbers(self, key: str) -> np.ndarray:
         text = self.text(key).str.replace("−", "-")
@@ -158,6 +161,13 @@ class Rows:
             raise self.fault(key, bad.argmax(), "is not a number. Write a plain number, or -9999 if it is missing.")
         grouped = self.table.delimiter != ";" and text[commas].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
         if commas.any() and (grouped or text.str.contains(".", regex=False).any()):
-            complaint = "may hold a decimal comma or a thousands separator. Save the table with decimal points only."
-            raise self.fault(key, commas.argmax(), complaint)
+            raise self.fault(key, commas.argmax(), _TWO_MARKS)
         return values
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        return any(self._first(key, r"^-?\d+,\d+$") >= 0 for key in self.data.column_names)
+
+    def _first(self, key: str, pattern: str) -> int:
+        """The first row whose text matches, or -1."""
+        return pc.index(pc.match_substring_regex(self.data[key], pattern), True).as_py()

@@ -2,8 +2,10 @@
 
 import json
 import pickle
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 import zarr
+from numcodecs import Blosc
 
 from fluxnets import progress, storage, timeaxis
 from fluxnets.timeaxis import Step
@@ -21,7 +24,7 @@ from fluxnets.towers.store import TowerStore
 from fluxnets.variables import Flag, describe
 
 _CHUNK_STEPS = 4 * 8760  # four years of hours
-_COMPRESSOR = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1}
+_COMPRESSOR = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 _UNITS = {"lat": "degrees_north", "lon": "degrees_east", "elevation": "m", "utc_offset": "h"}
 _TEXTS = ("igbp", "fold", "problem", "citation", "provenance", "fingerprint")
 
@@ -46,6 +49,17 @@ class Entry:
             for name in self.variables:
                 yield name, self.first, self.origin.read(site, name, self.first, self.stop)
                 yield f"{name}_QC", self.first, self.origin.flags(site, name, self.first, self.stop)
+
+
+@contextmanager
+def staging(out: Path) -> Iterator[Path]:
+    """A folder for `stage`. The caller holds the lock on `out`, so anything found there is left from a killed run."""
+    folder = out.resolve().with_name(f".{out.resolve().name}.staged")
+    folder.mkdir(exist_ok=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
 
 
 def stage(record: Record, facts: dict[str, Any], step: Step, path: Path) -> Entry:
@@ -93,7 +107,7 @@ def write(entries: dict[str, Entry], out: Path, step: Step, pool: Executor, *, s
                 chunks=(1, min(_CHUNK_STEPS, stop - first)),
                 dtype=dtype,
                 fill_value=empty,
-                compressors=_COMPRESSOR,  # type: ignore[arg-type]
+                compressors=_COMPRESSOR,
                 attributes={"_ARRAY_DIMENSIONS": ["site", "time"], **attrs},
             )
             for variable in variables
@@ -102,11 +116,23 @@ def write(entries: dict[str, Entry], out: Path, step: Step, pool: Executor, *, s
 
         def write_site(row: int) -> None:
             for name, start, values in entries[sites[row]].arrays(sites[row]):
-                arrays[name][row, start - first : start - first + len(values)] = values
+                _write_row(arrays[name], draft / name, row, start - first, values)
 
         for _ in progress.track(pool.map(write_site, range(len(sites))), "Writing sites", len(sites)):
             pass
         storage.consolidate(draft)
+
+
+def _write_row(array: zarr.Array, folder: Path, row: int, start: int, values: np.ndarray) -> None:
+    """Write a site's chunks that are not empty. Assigning to the array gives the same files, but zarr's one event
+    loop would hold up all the threads."""
+    length, empty = array.chunks[1], np.full(array.chunks[1], array.fill_value, array.dtype)
+    for number in range(start // length, (start + len(values) - 1) // length + 1):
+        offset = number * length - start
+        part, chunk = values[max(offset, 0) : offset + length], empty.copy()
+        chunk[max(-offset, 0) :][: len(part)] = part
+        if not np.array_equal(chunk, empty, equal_nan=True):
+            (folder / f"{row}.{number}").write_bytes(_COMPRESSOR.encode(chunk))
 
 
 def _layout(name: str) -> list[tuple[str, str, float, dict[str, Any]]]:

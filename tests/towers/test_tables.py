@@ -1,0 +1,85 @@
+"""Tables as people save them give the same values, or a message that names the cause."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from fluxnets.errors import UserError
+
+CLEAN = "TIMESTAMP_START,TA_F,LE\n202001130000,-1.5,20\n202001130100,2.25,-9999\n"
+
+
+def dated(form):
+    return re.sub(r"20200113(\d\d)00", lambda found: form.format(found[1]), CLEAN)
+
+
+SAVED = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "lower case and spaces": CLEAN.lower().replace(",", " , "),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n \n"),
+    "Latin-1 title": ("Site,Zürich\n\n" + CLEAN).encode("latin-1"),
+    "other missing code": CLEAN.replace("-9999", "#N/A"),
+    "ISO": dated("2020-01-13T{}:00:00"),
+    "day first": dated("13.01.2020 {}:00"),
+    "month first": dated("1/13/2020 {}:00"),
+    "date and time": dated("2020-01-13,{}:00").replace("TIMESTAMP_START", "Date,Time"),
+    "ends only": "TIMESTAMP_END,TA_F,LE\n202001130100,-1.5,20\n202001130200,2.25,\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_saved_table_reads_as_the_clean_one(downloads, form):
+    downloads.write("XX-Aaa.csv", SAVED[form])
+    site = downloads.site()
+    assert_array_equal(site.time, np.array(["2020-01-13T00", "2020-01-13T01"], "datetime64[s]"))
+    assert_array_equal([site.TA, site.LE], [[-1.5, 2.25], [20, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("TIMESTAMP_START,LE\n", "no rows"),
+        (CLEAN[:-12], "cannot be read.*complete"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.replace("TA_F", "le"), "2 columns named LE"),
+        (CLEAN.replace("2.25", "warm"), "data row 2: TA_F 'warm' is not a number"),
+        (CLEAN.replace(",20\n", ',"1,020"\n'), "'1,020' may hold .* thousands separator"),
+        (SAVED["semicolons and decimal commas"].replace(";20\n", ";1.020\n"), "'1.020' may hold"),
+        (dated("02/01/2020 {}:00"), "day first or month first"),
+        (dated("2020-01-13T{}:00Z"), "local standard time"),
+        (dated("2.02001E+11"), "not a date|spreadsheet"),
+        (CLEAN + "202001130100,1,1\n", "data row 3.*repeats"),
+        (CLEAN + "202001120100,1,1\n", "Sort the rows"),
+        (CLEAN + "999901130100,1,1\n", "'999901130100' is not a date"),
+        (CLEAN + "202002300100,1,1\n", "'202002300100' is not a date"),
+        (CLEAN.replace("0100,", "0015,"), "steps of 15 minutes"),
+        (CLEAN.replace("00,", "30,"), "does not lie on"),
+        ("TIMESTAMP,LE\n202001132330,1\n202001140000,2\n", "may mark interval ends"),
+        ("DATE,LE\n2020-01-01,1\n2020-01-08,2\n", "7 or more days apart"),
+        ("SITE_ID,YEAR,LE\nXX-Aaa,2020,1\n", "no time column"),
+    ],
+)
+def test_a_doubtful_table_is_refused_by_cause(downloads, text, message):
+    downloads.write("XX-Aaa.csv", text)
+    with pytest.raises(UserError, match=f"XX-Aaa.csv.*({message})"):
+        downloads.ingest()
+    assert not downloads.out.exists()
+
+
+def test_a_site_table_passes_its_own_columns_through(downloads):
+    downloads.tower(LE=[1, 2], LAI=3)
+    downloads.write(
+        "sites.csv",
+        'Our sites\nsite;lat;lon;igbp;utc_offset;fold;height;LAI;name\nXX-Aaa;47,5;350;enf;-0,5;2,0;30;4;"a;\nb"\n',
+    )
+    site = downloads.site()
+    found = {
+        name: site[name].item() for name in ("lat", "lon", "igbp", "utc_offset", "fold", "height", "SITE_LAI", "name")
+    }
+    assert list(found.values()) == [47.5, -10, "ENF", -0.5, "2", 30, 4, "a;\nb"]
