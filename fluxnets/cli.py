@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 import fluxnets
+from fluxnets import tasks
 from fluxnets.errors import UserError
 
 if TYPE_CHECKING:
@@ -164,6 +165,7 @@ def upscale(
 def main(arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fluxnets").setLevel(logging.INFO)
+    tasks.keep_freed_memory()
     try:
         app(arguments)
     except (UserError, OSError) as error:

@@ -1,7 +1,9 @@
 """Work as a list of idempotent tasks, run over local processes."""
 
+import ctypes
 import logging
 import os
+import platform
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +19,14 @@ def cpu_count() -> int:
 
     cores = joblib.cpu_count()
     return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks in this process. Mapping each one afresh costs a fit a third of its time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**28)
 
 
 def in_processes(work: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
@@ -41,5 +51,6 @@ def _start_worker(parent: int, log_level: int) -> None:
 
     # A worker that outlived a killed command would keep its cores and its locks.
     threading.Thread(target=exit_with_parent, daemon=True).start()
+    keep_freed_memory()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fluxnets").setLevel(log_level)

@@ -1,7 +1,13 @@
 import os
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+import fluxnets
+from fluxnets.synthetic.world import write_world
+from tests.support import quick
 
 os.environ["WANDB_MODE"] = "offline"
 
@@ -13,3 +19,24 @@ def shared():
     if not (path / "towers").is_dir():
         pytest.skip("real data not found: set FLUXNETS_TEST_DATA")
     return path
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """A tiny simulated world, with its stores as `towers` and `forcing`."""
+    folder = tmp_path_factory.mktemp("world")
+    files = write_world(folder, years=2, towers=8, cells=(10, 10))
+    fluxnets.ingest(files.towers, folder / "towers.zarr")
+    fluxnets.build_forcing(files.grids, folder / "forcing.zarr")
+    return SimpleNamespace(files=files, towers=folder / "towers.zarr", forcing=folder / "forcing.zarr")
+
+
+@pytest.fixture(scope="session")
+def trained(world, tmp_path_factory):
+    """A function from a model's name to a finished run on the simulated towers. Runs are shared: do not alter them."""
+
+    @cache
+    def run(name):
+        return fluxnets.train(quick(name), towers=world.towers, run=tmp_path_factory.mktemp(name) / "run")
+
+    return run

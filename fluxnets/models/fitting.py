@@ -20,7 +20,7 @@ from fluxnets.models.batches import Batch, Rows, Windows
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Fit
 from fluxnets.models.inference import validation_loss
-from fluxnets.models.network import NetworkEstimator
+from fluxnets.models.network import NetworkEstimator, torch_threads
 
 CHECKPOINT = "checkpoint.ckpt"
 
@@ -62,16 +62,11 @@ def _repeatable(seed: int, threads: int, gpus: list[int]) -> Iterator[None]:
     """Fix what would make two fits differ, and leave the caller's random state and threads as they were."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    before = torch.get_num_threads()
     cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    with torch.random.fork_rng(gpus), cudnn, warnings.catch_warnings():
+    with torch.random.fork_rng(gpus), cudnn, torch_threads(threads), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")  # advice on loaders and loggers that does not apply
         torch.manual_seed(seed)
-        torch.set_num_threads(threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+        yield
 
 
 def _batches(estimator: NetworkEstimator, train: Corpus, seed: int) -> Windows | Rows:

@@ -1,6 +1,8 @@
 """What all neural estimators share: settings, streaming in cache-sized blocks, and saving."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -48,6 +50,20 @@ class NetworkSettings(Settings):
     """An instantaneous network holds a random pool of at most this many valid steps, redrawn once used."""
 
 
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Compute on `count` CPU threads, then leave the caller's number as it was."""
+    before = torch.get_num_threads()
+    if count == before:  # setting it empties oneDNN's cache of compiled kernels
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 OwnSettings = TypeVar("OwnSettings", bound=NetworkSettings)
 
 
@@ -85,7 +101,10 @@ class NetworkEstimator(Estimator[OwnSettings]):
         length = min(max(1, (self.block_rows if on_cpu else _GPU_ROWS) // width), _LONGEST_CALL)
         y = np.empty((steps, places, len(self.targets)), np.float32)
         states = list(state or [None] * blocks)
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+        # Cores are used by running tasks side by side. Threads that meet after every small operation gain little,
+        # and on a busy machine they wait for each other a hundred times as long as they work.
+        with torch.inference_mode(), cudnn, torch_threads(1):
             features = torch.as_tensor(x, device=self.device)
             mean, gain = (torch.as_tensor(a, device=self.device) for a in (self.scaling.x_mean, self.scaling.x_gain))
             for block, left in enumerate(range(0, places, width)):

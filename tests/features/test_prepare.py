@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+from fluxnets import physics, timeaxis
+from fluxnets.features import gaps
+from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
+from fluxnets.features.spec import PFT_FEATURES, FeatureSpec, expand
+from fluxnets.variables import IGBP
+
+DAY = 18000
+HOUR = DAY * 24
+nan = np.nan
+
+
+def at(lon, offset=0.0, igbp="GRA"):
+    return Places(np.array([45.0]), np.array([float(lon)]), np.array([IGBP.index(igbp)]), offset)
+
+
+def column(values):
+    return np.array(values, np.float32)[:, None]
+
+
+def test_groups_and_single_names_mix_without_repeats():
+    assert expand(["TA", "met", "EVI"]) == ("TA", "VPD", "SW_IN", "SW_IN_POT", "dSW_IN_POT", "EVI")
+
+
+def test_the_sun_is_the_same_on_a_local_and_a_utc_clock():
+    spec = FeatureSpec(("SW_IN_POT", "dSW_IN_POT"), "1h")
+    utc = prepare(spec, {}, at(135), HOUR, HOUR + 48)[:, 0]
+    np.testing.assert_array_equal(prepare(spec, {}, at(135, 9), HOUR + 9, HOUR + 57)[:, 0], utc)
+    expected = physics.potential_radiation(np.arange(HOUR - 1, HOUR + 49), 45, 135)[:, 0]
+    np.testing.assert_array_equal(utc, np.column_stack([expected[1:], np.diff(expected)]))
+
+
+@pytest.mark.parametrize(
+    ("igbp", "pft"),
+    [("DNF", "ENF"), ("CSH", "SHR"), ("WSA", "SAV"), ("CVM", "CRO"), ("BSV", "SHR"), ("URB", "GRA"), ("MF", "MF")],
+)
+def test_classes_map_to_pfts(igbp, pft):
+    x = prepare(FeatureSpec(PFT_FEATURES, "1h"), {}, at(0, igbp=igbp), 0, 1)[0, 0]
+    assert list(x) == [name == f"PFT_{pft}" for name in PFT_FEATURES]
+
+
+@pytest.mark.parametrize(("lon", "midnight"), [(0, 0), (90, -6), (-120, 8), (240, 8)])
+def test_a_model_of_daily_rain_gets_the_solar_days_mean_from_hourly_rain(lon, midnight):
+    spec = FeatureSpec(("P",), "1h", {"P": "1D"})
+    hourly = np.zeros(120)
+    hourly[48 + midnight], hourly[48 + midnight + 23] = 20, 4
+    from_hours = prepare(spec, {"P": Series(column(hourly), HOUR, "1h")}, at(lon), HOUR + 24, HOUR + 96)
+    from_days = prepare(spec, {"P": Series(column([0, 0, 24, 0, 0]), DAY, "1D")}, at(lon), HOUR + 24, HOUR + 96)
+    expected = np.zeros(72)
+    expected[24 + midnight : 48 + midnight] = 1
+    np.testing.assert_array_equal(from_hours.ravel(), expected)
+    np.testing.assert_array_equal(from_days.ravel(), expected)
+
+
+def test_rain_is_a_rate_at_any_step():
+    spec = FeatureSpec(("P",), "30min", {"P": "30min"})
+    assert prepare(spec, {"P": Series(column([3]), 2 * HOUR, "30min")}, at(0), 2 * HOUR, 2 * HOUR + 1).item() == 6
+    assert list(prepare(spec, {"P": Series(column([3]), HOUR, "1h")}, at(0), 2 * HOUR, 2 * HOUR + 2).ravel()) == [3, 3]
+
+
+def test_only_short_gaps_are_interpolated():
+    filled = gaps.interpolate(column([nan, 0, nan, nan, nan, 4, nan, nan, nan, nan, 9, nan]), "TA", "1h")
+    np.testing.assert_array_equal(filled.ravel(), [nan, 0, 1, 2, 3, 4, nan, nan, nan, nan, 9, nan])
+
+
+def test_sparse_satellite_days_are_interpolated_and_held_briefly():
+    values = np.full(400, nan)
+    values[[20, 120, 300]] = 0.2, 0.7, 0.4
+    filled = gaps.interpolate(column(values), "EVI", "1D").ravel()
+    np.testing.assert_allclose(filled[[4, 70, 136, 284, 316]], [0.2, 0.45, 0.7, 0.4, 0.4], rtol=1e-6)
+    assert np.isnan(filled[[3, 137, 283, 317]]).all()
+
+
+def test_climatology_keeps_the_month_and_the_hour():
+    stamps = timeaxis.edges(HOUR, HOUR + 2 * 8760, "1h")[:-1]
+    truth = (100 * (timeaxis.index_of(stamps, "1MS") % 12) + np.arange(len(stamps)) % 24).astype(np.float32)
+    x = column(truth)
+    x[1000:4000] = nan
+    gaps.fill_with_climatology(x, HOUR, "1h")
+    np.testing.assert_array_equal(x.ravel(), truth)
+
+
+@pytest.mark.parametrize(("name", "source", "learnt"), [("TA", "1h", "1h"), ("P", "1h", "1D"), ("EVI", "1D", "8D")])
+def test_features_do_not_depend_on_the_block(name, source, learnt):
+    rng = np.random.default_rng(0)
+    values = rng.random((20000, 1), np.float32)
+    values[rng.random(20000) < 0.4] = nan
+    origin = int(timeaxis.index_of(timeaxis.start_of(HOUR, "1h"), source)) - 1000
+    spec = FeatureSpec((name,), "1h", {name: learnt})
+
+    def block(first, stop):
+        low, high = span_needed(spec, name, source, first, stop)
+        return prepare(spec, {name: Series(values[low - origin : high - origin], low, source)}, at(-170), first, stop)
+
+    pieces = [block(start, start + 7) for start in range(HOUR, HOUR + 700, 7)]
+    np.testing.assert_array_equal(np.concatenate(pieces), block(HOUR, HOUR + 700))
+
+
+def test_spin_up_ends_at_the_hour_at_which_the_record_begins():
+    assert spin_up(20000, "1h", None) == [(0, 8760)]
+    assert spin_up(8758, "1h", None) == [(8712, 8736), (0, 8736)]
+    assert spin_up(20000, "1h", 90) == [(8670, 8760)]
+    assert spin_up(20000, "1h", 0) == []

@@ -1,0 +1,97 @@
+"""Sites, the cache and batches."""
+
+import numpy as np
+import pytest
+
+from fluxnets import storage
+from fluxnets.features.spec import FeatureSpec
+from fluxnets.models import corpus as corpus_module
+from fluxnets.models.batches import Rows, Windows
+from fluxnets.models.scaling import Scaling
+from fluxnets.models.sites import load_site
+from fluxnets.towers.store import TowerStore
+from fluxnets.training.config import read_settings
+from fluxnets.training.survey import survey
+from tests.support import editable_copy, quick
+
+SITE = "SIM-01"
+SPEC = FeatureSpec(("TA", "SW_IN_POT"), "1h", {"TA": "1h"})
+
+
+def corpus_of(world, **overrides):
+    return survey(read_settings([quick("linear"), {"towers": world.towers, "run": "unused", **overrides}])).corpus
+
+
+def test_et_comes_from_latent_heat_with_a_good_flag(world):
+    store = TowerStore(world.towers)
+    data = load_site(store, SITE, SPEC, ["ET"])
+    span = (data.first, data.first + len(data.real))
+    latent, good = store.read(SITE, "LE", *span), store.read(SITE, "LE", *span, worst=1)
+    assert np.isnan(good).sum() > np.isnan(latent).sum()
+    np.testing.assert_allclose(data.y[data.lead :, 0], np.where(data.real, good, np.nan) * 3600 / 2.45e6, rtol=1e-6)
+
+
+def test_the_first_year_is_played_once_beforehand_and_never_counts(world):
+    data = load_site(TowerStore(world.towers), SITE, SPEC, ["ET"])
+    np.testing.assert_array_equal(data.x[:8760], data.x[8760 : 2 * 8760])
+    assert data.counted.min() >= data.lead == 8760
+
+
+def test_long_driver_gaps_take_reanalysis_or_else_do_not_count(world, tmp_path):
+    group = editable_copy(world.towers, tmp_path / "towers.zarr")
+    store = TowerStore(world.towers)
+    start = store.record(SITE)[0] - store.first
+    original = group["TA"][0]
+    group["TA"][0, start + 1000 : start + 1100] = np.nan
+    data = load_site(TowerStore(tmp_path / "towers.zarr"), SITE, SPEC, ["ET"])
+    gap = slice(data.lead + 1000, data.lead + 1100)
+    assert not data.real[1000:1100].any()
+    assert np.isnan(data.y[gap]).all()
+    assert np.isfinite(data.x).all()
+
+    reanalysis = group.create_array("TA_ERA", data=np.stack([original + 1] * 8), fill_value=np.nan)
+    reanalysis.attrs["_ARRAY_DIMENSIONS"] = ["site", "time"]
+    storage.consolidate(tmp_path / "towers.zarr")
+    data = load_site(TowerStore(tmp_path / "towers.zarr"), SITE, SPEC, ["ET"])
+    np.testing.assert_array_equal(data.x[gap, 0], original[start + 1000 : start + 1100] + 1)
+    assert data.real[1000:1100].all()
+
+
+def test_a_small_cache_bounds_memory_and_changes_nothing(world):
+    roomy = corpus_of(world)
+    shape = {"size": 6, "context": 8760, "scored": 8760, "piece": 365, "seed": 0}
+    expected = Windows(roomy, Scaling.of(roomy), **shape)[30]
+    tight = corpus_of(world, cache_gb=0.003)
+    actual = Windows(tight, Scaling.of(tight), **shape)[30]
+    assert 0 < sum(data.x.nbytes + data.y.nbytes for data in corpus_module._cache.values()) <= 3e6
+    assert len(corpus_module._cache) < len(tight.sites)
+    np.testing.assert_array_equal(actual.x, expected.x)
+    np.testing.assert_array_equal(actual.y, expected.y)
+
+
+def test_pieces_are_the_scored_year_of_a_two_year_window(world):
+    corpus = corpus_of(world)
+    shape = {"size": 5, "context": 8760, "scored": 8760, "seed": 3}
+    whole = Windows(corpus, Scaling.of(corpus), piece=None, **shape)[0]
+    cut = Windows(corpus, Scaling.of(corpus), piece=365, **shape)
+    pieces = [cut[step] for step in range(24)]
+    np.testing.assert_array_equal(np.concatenate([pieces[0].spin_up, *(piece.x for piece in pieces)]), whole.x)
+    np.testing.assert_array_equal(np.concatenate([piece.y for piece in pieces]), whole.y[8760:])
+    assert np.isnan(whole.y[:8760]).all()
+    assert [piece.spin_up is None for piece in [*pieces, cut[24]]] == [False, *[True] * 23, False]
+
+
+def test_rows_hold_valid_targets_only_and_the_pool_is_bounded(world):
+    corpus = corpus_of(world)
+    rows = Rows(corpus, Scaling.of(corpus), size=100, most=1000, seed=0)
+    assert rows.pieces <= 10
+    assert not np.isnan(rows[3].y).all(axis=-1).any()
+    assert not np.array_equal(rows[3].x, rows[3 + rows.pieces].x)
+
+
+def test_a_constant_feature_scales_to_zero(world):
+    corpus = corpus_of(world, features=["TA", "pft", "elevation"])
+    one = corpus.subset([SITE])
+    scaled = Scaling.of(one).features(np.concatenate([data.x for data in corpus]))
+    assert not scaled[:, 1:].any()
+    assert scaled[:, 0].std() == pytest.approx(1, abs=0.2)

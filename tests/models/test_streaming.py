@@ -1,0 +1,98 @@
+"""What every estimator promises of `stream`."""
+
+import numpy as np
+import pytest
+import torch
+
+from fluxnets.models import kernels
+from fluxnets.models.bundle import Bundle
+from fluxnets.models.fcn import FCNModule
+from fluxnets.models.fitting import masked_mse
+from tests.support import MODELS
+
+
+@pytest.fixture(params=MODELS)
+def estimator(request, trained):
+    return Bundle.load(trained(request.param) / "members" / "0").estimator
+
+
+def features(estimator, steps, places, seed=0):
+    noise = np.random.default_rng(seed).standard_normal((steps, places, len(estimator.spec.names)), np.float32)
+    gain = estimator.scaling.x_gain
+    return estimator.scaling.x_mean + noise / np.where(gain > 0, gain, np.float32(1))
+
+
+def in_blocks(estimator, x, length):
+    state, parts = None, []
+    for start in range(0, len(x), length):
+        y, state = estimator.stream(x[start : start + length], state)
+        parts.append(y)
+    return np.concatenate(parts)
+
+
+def assert_same(estimator, actual, expected):
+    np.testing.assert_allclose(*(estimator.scaling.targets(y) for y in (actual, expected)), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("places", [2, 60])
+def test_the_future_does_not_change_the_past(estimator, places):
+    _, state = estimator.stream(features(estimator, 50, places, seed=1))
+    x = features(estimator, 200, places)
+    other = np.concatenate([x[:120], features(estimator, 80, places, seed=2)])
+    y, changed = estimator.stream(x, state)[0], estimator.stream(other, state)[0]
+    np.testing.assert_array_equal(changed[:120], y[:120])
+    assert not np.allclose(changed[120], y[120])
+
+
+@pytest.mark.parametrize(("places", "length"), [(3, 1), (3, 37), (60, 1), (450, 37)])
+def test_block_length_does_not_change_predictions(estimator, places, length):
+    x = features(estimator, 150, places)
+    assert_same(estimator, in_blocks(estimator, x, length), estimator.stream(x)[0])
+
+
+def test_block_length_does_not_matter_beyond_65535_steps(estimator):
+    x = features(estimator, 70_000, 1)
+    assert_same(estimator, in_blocks(estimator, x, 999), estimator.stream(x)[0])
+
+
+def test_a_place_does_not_depend_on_its_neighbours(estimator):
+    x = features(estimator, 100, 450)
+    assert_same(estimator, estimator.stream(x)[0][:, [0, 449]], estimator.stream(x[:, [0, 449]])[0])
+
+
+def test_the_tcn_sees_exactly_its_receptive_field(trained):
+    tcn = Bundle.load(trained("tcn") / "members" / "0").estimator
+    assert tcn.receptive_field == 29
+    x = features(tcn, 80, 200)
+    moved = x.copy()
+    moved[10] = features(tcn, 1, 200, seed=5)
+    reached = np.flatnonzero((tcn.stream(moved)[0] != tcn.stream(x)[0]).any(axis=(1, 2)))
+    assert (reached[0], reached[-1]) == (10, 10 + 28)
+
+
+@pytest.mark.parametrize("onednn", [True, False])
+@pytest.mark.parametrize(("width", "layers", "gain"), [(64, 1, 1), (21, 2, 1), (32, 1, 50)])
+def test_the_lstm_kernel_matches_torch(width, layers, gain, onednn, monkeypatch):
+    if not onednn:
+        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    torch.manual_seed(0)
+    module, x = torch.nn.LSTM(5, width, layers), gain * torch.randn(300, 70, 5)
+    state = tuple(torch.randn(2, layers, 70, width))
+    with torch.no_grad():
+        torch.testing.assert_close(kernels.lstm(module, x, state), module(x, state), atol=3e-5, rtol=1e-5)
+
+
+def test_the_fcn_kernel_matches_torch():
+    torch.manual_seed(0)
+    module, x = FCNModule(5, 2, 48, 3, 0.0).eval(), torch.randn(30, 70, 5)
+    expected = module(x)[0].detach()
+    with torch.no_grad():
+        torch.testing.assert_close(module(x)[0], expected)
+
+
+def test_the_loss_weighs_targets_alike_and_ignores_missing_values():
+    predicted = torch.zeros(3, 1, 2, requires_grad=True)
+    loss = masked_mse(predicted, torch.tensor([[[1.0, torch.nan]], [[3.0, torch.nan]], [[torch.nan, 2.0]]]))
+    loss.backward()
+    assert loss.item() == (5 + 4) / 2
+    assert predicted.grad.flatten().tolist() == [-0.5, 0, -1.5, 0, 0, -2]

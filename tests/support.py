@@ -1,0 +1,66 @@
+"""Settings and store edits that several test modules share."""
+
+import shutil
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from fluxnets import storage
+
+_NETWORK = {"width": 8, "batch_size": 4, "max_steps": 24, "validate_every": 12, "dropout": 0.1, "learning_rate": 0.02}
+MODELS = {
+    "linear": {},
+    "xgboost": {"max_rounds": 12, "depth": 4, "learning_rate": 0.3},
+    "fcn": _NETWORK,
+    "lstm": _NETWORK,
+    "tcn": {**_NETWORK, "kernel": 3, "blocks": 3},
+}
+NETWORKS = ("fcn", "lstm", "tcn")
+
+
+def quick(name, **model):
+    """Settings under which a model trains in a second or two."""
+    return {
+        "model": {"name": name, **MODELS.get(name, {}), **model},
+        "features": ["met", "prec", "EVI", "pft"],
+        "targets": ["ET", "NEE"],
+        "split": {"folds": 3},
+        "device": "cpu",
+        "workers": 1,
+    }
+
+
+def editable_copy(store, to):
+    shutil.copytree(store, to)
+    return zarr.open_group(to, mode="r+", use_consolidated=False)
+
+
+def row_of(store, site):
+    return list(read(store)["site"].values).index(site)
+
+
+def read(store, group=None):
+    return xr.open_zarr(store, group=group, chunks=None)
+
+
+def write_forcing(path, start, lat, lon, fields, igbp=None, daily=None):
+    """A forcing store of hourly `fields` `(time, lat, lon)`; `igbp` and `daily` covariates share their grid."""
+    attrs = {**storage.stamp("forcing", simulated=True), "step": "1h", "fingerprint": str(path), "complete": 1}
+    zarr.create_group(path, zarr_format=2, attributes=attrs)
+    grid = {"lat": np.asarray(lat, float), "lon": np.asarray(lon, float)}
+
+    def write(group, arrays, step, unit):
+        time = np.datetime64(start, unit) + np.arange(len(next(iter(arrays.values()))))
+        data = {name: (("time", "lat", "lon"), np.float32(values)) for name, values in arrays.items()}
+        dataset = xr.Dataset(data, {"time": time.astype("datetime64[s]"), **grid}, {"step": step})
+        dataset.to_zarr(path, group=group, mode="a", zarr_format=2)
+
+    write("met", fields, "1h", "h")
+    if daily:
+        write("daily", daily, "1D", "D")
+    if igbp is not None:
+        xr.Dataset({"igbp": (("lat", "lon"), np.uint8(igbp))}, grid).to_zarr(
+            path, group="landcover", mode="a", zarr_format=2
+        )
+    return path
