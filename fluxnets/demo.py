@@ -40,7 +40,7 @@ def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
         for model in _MODELS
     ]
     scores = evaluate(runs, folder)
-    product = upscale(runs[-1], forcing, folder / "product.zarr")
+    product = upscale(runs[-1], forcing, folder / "product.zarr", tile=20)
     with xr.open_dataset(world.truth) as truth:
         monthly = {"LSTM ensemble": xr.open_zarr(product, group="monthly", chunks=None)["ET"], "Truth": truth["ET"]}
         annual = {name: et.weighted(et["time"].dt.days_in_month).mean("time") * 365.25 for name, et in monthly.items()}

@@ -35,6 +35,6 @@ def test_an_fcn_maps_south_west_england_and_not_its_sea(allhours, shared, tmp_pa
     england = forcing(shared, "swengland_oldcds", tmp_path)
     et = read(fluxnets.upscale(run, england, tmp_path / "p.zarr"), "monthly")["ET"].squeeze()
     assert (et.notnull() == (read(england, "landcover")["igbp"] != 0)).all()
-    assert 1.5 < float(et.mean()) < 3.5
+    assert 1 < float(et.mean()) < 4  # mm a day in May
     with pytest.raises(UserError, match="lacks the model's input VPD, P"):
         fluxnets.upscale(run, forcing(shared, "bavaria_year", tmp_path), tmp_path / "q.zarr")

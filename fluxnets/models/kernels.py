@@ -60,19 +60,14 @@ def _tanh(x: np.float32) -> np.float32:
 def _gates(gates: np.ndarray, cell: np.ndarray, joined: np.ndarray, x: np.ndarray, out: np.ndarray, t: int) -> None:
     """Advance `cell`, write the hidden state to `out[t]`, and lay out the next step's input in `joined`."""
     places, width = cell.shape
-    half = np.float32(0.5)
-    following = x[min(t + 1, len(x) - 1)]
+    half, following = np.float32(0.5), min(t + 1, len(x) - 1)
+    one, two, three = np.uintp(width), np.uintp(2 * width), np.uintp(3 * width)  # unsigned indices need no wrapping
     for i in range(places):
-        admit, forget = gates[i, :width], gates[i, width : 2 * width]
-        update, emit = gates[i, 2 * width : 3 * width], gates[i, 3 * width :]
-        c, h, row = cell[i], out[t, i], joined[i]
-        for j in range(width):
-            kept = (half + half * _tanh(half * forget[j])) * c[j]
-            c[j] = kept + (half + half * _tanh(half * admit[j])) * _tanh(update[j])
-        for j in range(width):
-            h[j] = (half + half * _tanh(half * emit[j])) * _tanh(c[j])
-        for j in range(width):
-            row[j] = h[j]
-        rest = row[width:]
-        for j in range(len(rest)):
-            rest[j] = following[i, j]
+        for j in range(one):
+            kept = (half + half * _tanh(half * gates[i, one + j])) * cell[i, j]
+            cell[i, j] = kept + (half + half * _tanh(half * gates[i, j])) * _tanh(gates[i, two + j])
+    for i in range(places):
+        for j in range(one):
+            out[t, i, j] = joined[i, j] = (half + half * _tanh(half * gates[i, three + j])) * _tanh(cell[i, j])
+        for j in range(np.uintp(x.shape[2])):
+            joined[i, one + j] = x[following, i, j]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from fluxnets.models import kernels
 from fluxnets.models.network import NetworkEstimator, NetworkSettings
 
-_KERNEL_PLACES = 48  # with fewer places, a Python call per step costs more than the kernel saves
+_KERNEL_PLACES = 256  # with fewer places, a Python call per step costs more than the kernel saves
 _LONGEST_INITIAL_MEMORY = 1000  # steps
 
 
@@ -39,8 +39,8 @@ class LSTMModule(nn.Module):
 
 class LSTM(NetworkEstimator[LSTMSettings]):
     settings_class = LSTMSettings
-    block_places = 400
-    block_rows = 16384
+    block_places = 800
+    block_rows = 32768
 
     @property
     def memory(self) -> None:

@@ -18,6 +18,7 @@ def draw_maps(fields: Mapping[str, xr.DataArray], label: str, title: str, path: 
         mesh = axis.pcolormesh(field["lon"], field["lat"], field, vmin=low, vmax=high, cmap="YlGnBu")
         aspect = 1 / np.cos(np.radians(float(field["lat"].mean())))
         axis.set(title=name, xlabel="Longitude (°E)", aspect=aspect, facecolor="0.8")
+        axis.locator_params(nbins=5)
     axes[0].set_ylabel("Latitude (°N)")
     figure.colorbar(mesh, ax=axes, label=label, extend="both")
     figure.suptitle(title)

@@ -1,5 +1,6 @@
 """A site in memory: what every reader yields, and what the store is written from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -83,6 +84,18 @@ class Reading:
     stop: int
     series: dict[str, Series] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    utc: bool = False  # the intervals are in UTC, and are yet to be moved to the site's standard time
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A file's part in one site, found without reading its series."""
+
+    site: str  # empty if the file gives only a position, in `facts`
+    read: Callable[[], Reading]
+    has_flux: bool
+    #: What the file says of the site: any of `lat`, `lon`, `elevation`, `igbp`, `utc_offset` and `citation`.
+    facts: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

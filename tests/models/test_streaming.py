@@ -34,7 +34,7 @@ def assert_same(estimator, actual, expected):
     np.testing.assert_allclose(*(estimator.scaling.targets(y) for y in (actual, expected)), atol=2e-5, rtol=0)
 
 
-@pytest.mark.parametrize("places", [2, 60])
+@pytest.mark.parametrize("places", [2, 300])
 def test_the_future_does_not_change_the_past(estimator, places):
     _, state = estimator.stream(features(estimator, 50, places, seed=1))
     x = features(estimator, 200, places)
@@ -44,7 +44,7 @@ def test_the_future_does_not_change_the_past(estimator, places):
     assert not np.allclose(changed[120], y[120])
 
 
-@pytest.mark.parametrize(("places", "length"), [(3, 1), (3, 37), (60, 1), (450, 37)])
+@pytest.mark.parametrize(("places", "length"), [(3, 1), (3, 37), (300, 1), (900, 37)])
 def test_block_length_does_not_change_predictions(estimator, places, length):
     x = features(estimator, 150, places)
     assert_same(estimator, in_blocks(estimator, x, length), estimator.stream(x)[0])
@@ -56,8 +56,8 @@ def test_block_length_does_not_matter_beyond_65535_steps(estimator):
 
 
 def test_a_place_does_not_depend_on_its_neighbours(estimator):
-    x = features(estimator, 100, 450)
-    assert_same(estimator, estimator.stream(x)[0][:, [0, 449]], estimator.stream(x[:, [0, 449]])[0])
+    x = features(estimator, 100, 900)
+    assert_same(estimator, estimator.stream(x)[0][:, [0, 899]], estimator.stream(x[:, [0, 899]])[0])
 
 
 def test_the_tcn_sees_exactly_its_receptive_field(trained):
