@@ -1,4 +1,4 @@
-"""The sun and humidity, computed the same way for towers and grid cells."""
+"""The sun, humidity and vegetation indices, computed the same way for towers and grid cells."""
 
 import math
 
@@ -23,6 +23,20 @@ def vpd_from_humidity(celsius: np.ndarray, percent: np.ndarray) -> np.ndarray:
 def vpd_from_dew_point(celsius: np.ndarray, dew_point: np.ndarray) -> np.ndarray:
     """Vapour pressure deficit in hPa from the dew point in °C."""
     return np.maximum(saturation_vapour_pressure(celsius) - saturation_vapour_pressure(dew_point), 0)
+
+
+def evi(red: np.ndarray, nir: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """The enhanced vegetation index (Huete et al. 2002) from reflectances between 0 and 1."""
+    return _ratio(2.5 * (nir - red), nir + 6 * red - 7.5 * blue + 1)
+
+
+def normalised_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(a − b) / (a + b): NDVI from near infrared and red, the water indices from near and shortwave infrared."""
+    return _ratio(a - b, a + b)
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return above / np.where(below > 0, below, np.nan)
 
 
 def potential_radiation(utc_hours: np.ndarray, lat: np.ndarray | float, lon: np.ndarray | float) -> np.ndarray:

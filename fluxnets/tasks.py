@@ -4,13 +4,24 @@ import ctypes
 import logging
 import os
 import platform
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from fluxnets.errors import UserError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    """'I/N' as two numbers."""
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise UserError(f"'{text}' is not a shard. Write I/N with I from 0 to N - 1, such as 0/8.")
+    return int(match[1]), int(match[2])
 
 
 def cpu_count() -> int:

@@ -1,12 +1,9 @@
 """The grid cut into tiles, and tiles dealt to shards."""
 
 import heapq
-import re
 from typing import NamedTuple
 
 import numpy as np
-
-from fluxnets.errors import UserError
 
 
 class Tile(NamedTuple):
@@ -33,14 +30,6 @@ def land_tiles(land: np.ndarray, size: int) -> list[Tile]:
     counts = np.add.reduceat(strips, np.arange(0, land.shape[1], size), axis=1)
     tiles = [Tile(int(row), int(column), size, int(counts[row, column])) for row, column in np.argwhere(counts)]
     return sorted(tiles, key=lambda tile: -tile.land_cells)
-
-
-def parse_shard(text: str) -> tuple[int, int]:
-    """'I/N' as two numbers."""
-    match = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not match or int(match[1]) >= int(match[2]):
-        raise UserError(f"'{text}' is not a shard. Write I/N with I from 0 to N - 1, such as 0/8.")
-    return int(match[1]), int(match[2])
 
 
 def deal(tiles: list[Tile], shards: int) -> list[int]:

@@ -45,7 +45,7 @@ def upscale(
     tiles, `tile` cells wide; `shard` 'I/N' takes the I-th of N even shares of them, and whichever shard finishes last
     completes the product. `cold_start` skips the spin-up. Calling again resumes or skips.
     """
-    index, shards = tiles.parse_shard(shard)
+    index, shards = tasks.parse_shard(shard)
     groups = _chosen_groups(groups)
     if tile < 1 or (workers is not None and workers < 1):
         raise UserError("The tile's width and the number of workers must be at least 1.")
