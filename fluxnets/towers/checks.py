@@ -13,19 +13,18 @@ from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, Flag, describe
 
 _MOST_OUT_OF_RANGE = 0.25
 _DRIEST_IN_KPA = 0.105  # VPD in kPa is at most a tenth of the saturation pressure in hPa
-# A variable, the unit that it may be in by mistake, and the sign of that in its median, 95th percentile and length.
-_MIX_UPS: tuple[tuple[str, str, Callable[[float, float, float], bool]], ...] = (
-    ("TA", "K", lambda middle, high, days: 200 < middle < 330),
-    ("TS", "K", lambda middle, high, days: 200 < middle < 330),
-    ("TA", "°F", lambda middle, high, days: 42 < middle < 110),
-    ("LST", "°C", lambda middle, high, days: -60 < middle < 70),
-    ("LST_NIGHT", "°C", lambda middle, high, days: -60 < middle < 70),
-    ("PA", "hPa", lambda middle, high, days: 450 < middle < 1100),
-    ("PA", "Pa", lambda middle, high, days: 45_000 < middle < 110_000),
-    ("VPD", "Pa", lambda middle, high, days: high > 130),
-    ("RH", "fractions", lambda middle, high, days: 0 < high < 1.1),
-    ("P", "m or mm/s", lambda middle, high, days: days > 300 and 0 < high < 2e-3 and middle < 2e-4),
-    ("SW_IN", "µmol/m²/s", lambda middle, high, days: 1350 < high < 3000),
+# A variable, the unit that it may be in by mistake, and the sign of that in its median and 95th percentile.
+_MIX_UPS: tuple[tuple[str, str, Callable[[float, float], bool]], ...] = (
+    ("TA", "K", lambda middle, high: 200 < middle < 330),
+    ("TS", "K", lambda middle, high: 200 < middle < 330),
+    ("TA", "°F", lambda middle, high: 42 < middle < 110),
+    ("LST", "°C", lambda middle, high: -60 < middle < 70),
+    ("LST_NIGHT", "°C", lambda middle, high: -60 < middle < 70),
+    ("PA", "hPa", lambda middle, high: 450 < middle < 1100),
+    ("PA", "Pa", lambda middle, high: 45_000 < middle < 110_000),
+    ("VPD", "Pa", lambda middle, high: high > 130),
+    ("RH", "fractions", lambda middle, high: 0 < high < 1.1),
+    ("SW_IN", "µmol/m²/s", lambda middle, high: 1350 < high < 3000),
 )
 
 
@@ -51,9 +50,11 @@ def unit_problem(name: str, series: Series) -> str:
     if variable.kind == "total":
         values = values / timeaxis.HOURS[series.step]
     low, middle, high = np.percentile(values, [5, 50, 95])
-    days = len(values) * timeaxis.HOURS[series.step] / 24
+    is_long = len(values) * timeaxis.HOURS[series.step] > 300 * 24
+    if base == "P" and is_long and np.mean(values > 0) > 0.01 and (yearly := values.mean() * 8766) < 5:
+        return f"{name} seems to be in m or mm/s, not mm: it rains often, but only {yearly:.2g} a year"
     for suspect, unit, looks_so in _MIX_UPS:
-        if suspect == base and looks_so(middle, high, days):
+        if suspect == base and looks_so(middle, high):
             return f"{name} seems to be in {unit}, not {variable.units}: its median is {middle:.4g}"
     if np.mean((values < variable.low) | (values > variable.high)) > _MOST_OUT_OF_RANGE:
         return (
@@ -64,7 +65,7 @@ def unit_problem(name: str, series: Series) -> str:
 
 
 def vpd_problem(series: dict[str, Series]) -> str:
-    """Whether VPD is in kPa, which no range can show. Air dries to a relative humidity under 85% at any tower."""
+    """Whether VPD is in kPa, which no range can show; but at any tower, warm air sometimes dries below 89%."""
     if "VPD" not in series or "TA" not in series or series["VPD"].step != series["TA"].step:
         return ""
     vpd = series["VPD"]
