@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fluxnets.errors import UserError
 from fluxnets.timeaxis import Step
 from fluxnets.variables import Flag
+
+
+class NotTowerData(UserError):
+    """A sound file that holds nothing to ingest: it is reported as skipped, not refused."""
 
 
 @dataclass(frozen=True)
