@@ -28,7 +28,7 @@ _SPELLINGS = (
     ("days?", "d"),
     ("half-?hour", "30min"),
     ("hours?|hr", "h"),
-    ("minutes?", "min"),
+    ("minutes?|mins", "min"),
     ("sec(onds?)?", "s"),
     ("years?|yr", "y"),
     ("inch(es)?", "in"),
