@@ -3,19 +3,19 @@
 import logging
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from fluxnets import timeaxis
 from fluxnets.errors import UserError
 from fluxnets.grids.geometry import Grid
-from fluxnets.grids.groups import Blocks, Group, chunks_for
+from fluxnets.grids.groups import Blocks, Group, chunks_for, cuts
 from fluxnets.variables import describe
 
 log = logging.getLogger(__name__)
 # A download of whole months lacks the stamp that ends its last hour. A month can spare that hour; a day cannot.
 _COVERAGE = 0.99
-_SLAB_HOURS = 744
 
 
 def coarsen(hourly: Group, step: str) -> Group:
@@ -36,25 +36,32 @@ def coarsen(hourly: Group, step: str) -> Group:
         hourly,
         read=partial(_read, hourly, step),
         chunks=chunks_for(step, hourly.grid),
-        depth=_SLAB_HOURS,
+        grain=1,
+        source_steps=timeaxis.HOURS[step],
         step=step,
         intervals=range(kept[0], kept[-1] + 1),
     )
 
 
 def _read(hourly: Group, step: str, first: int, stop: int, grid: Grid) -> Blocks:
-    out = {name: np.empty((stop - first, *grid.shape), np.float32) for name in hourly.arrays}
-    at_once = int(_SLAB_HOURS // timeaxis.HOURS[step])
-    for start in range(first, stop, at_once):
-        bounds = _bounds(start, min(start + at_once, stop), step)
-        held = bounds.clip(hourly.intervals.start, hourly.intervals.stop)
-        for name, values in hourly.read(int(held[0]), int(held[-1]), grid):
-            periods = zip(np.split(values, held[1:-1] - held[0]), np.diff(bounds), strict=True)
-            for place, (period, length) in enumerate(periods, start - first):
-                count = np.count_nonzero(~np.isnan(period), axis=0)
-                mean = np.nansum(period, 0, np.float64) / np.where(count >= _COVERAGE * length, count, np.nan)
-                out[name][place] = mean * length if describe(name).kind == "total" else mean
-    yield from out.items()
+    bounds, shape = _bounds(first, stop, step), (stop - first, *grid.shape)
+    sums = {name: np.zeros(shape, np.float32) for name in hourly.arrays}
+    counts = {name: np.zeros(shape, np.uint16) for name in hourly.arrays}
+    hours = range(max(bounds[0], hourly.intervals.start), min(bounds[-1], hourly.intervals.stop))
+    depth, band = hourly.block(len(hours), grid)
+    for slab, strip in product(cuts(len(hours), depth), cuts(grid.shape[0], band)):
+        start, end = hours[slab].start, hours[slab].stop
+        edges = bounds.clip(start, end) - start
+        for name, values in hourly.read(start, end, grid[strip, :]):
+            for place in np.flatnonzero(np.diff(edges)):
+                period = values[edges[place] : edges[place + 1]]
+                known = ~np.isnan(period)
+                sums[name][place, strip] += period.sum(0, np.float64, where=known)
+                counts[name][place, strip] += known.sum(0, np.uint16)
+    lengths = np.diff(bounds).astype(np.float32)[:, None, None]
+    for name, count in counts.items():
+        mean = sums.pop(name) / np.where(count >= _COVERAGE * lengths, count, np.float32("nan"))
+        yield name, mean * lengths if describe(name).kind == "total" else mean
 
 
 def _bounds(first: int, stop: int, step: str) -> np.ndarray:

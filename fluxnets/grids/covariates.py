@@ -1,4 +1,4 @@
-"""Plain CF NetCDF variables, in the tower store's names, as groups at their own resolution."""
+"""Plain CF variables, in the tower store's names, as groups at their own resolution."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,16 +7,17 @@ from functools import partial
 
 import numpy as np
 
-from fluxnets import timeaxis
+from fluxnets import timeaxis, units
 from fluxnets.errors import UserError
-from fluxnets.grids import units
-from fluxnets.grids.fields import Field, Piece, common_grid
+from fluxnets.grids.extent import Extent
+from fluxnets.grids.fields import Field, screen
 from fluxnets.grids.geometry import Grid
 from fluxnets.grids.groups import Blocks, Group, attributes, chunks_for, cut_to
+from fluxnets.grids.pieces import Piece, common_grid
 from fluxnets.variables import describe
 
 log = logging.getLogger(__name__)
-_MARGIN = np.timedelta64(64, "D")  # kept beyond the meteorology's ends, for interpolating across gaps there
+_MARGIN_DAYS = 64  # kept beyond the meteorology's ends, for interpolating across gaps there
 
 
 def covariate_group(name: str, pieces: Sequence[Piece], met: Group, region: Grid) -> Group:
@@ -27,36 +28,42 @@ def covariate_group(name: str, pieces: Sequence[Piece], met: Group, region: Grid
     if len(pieces) == 1 and (times is None or (len(times) == 1 and describe(name).kind != "satellite")):
         del attrs["cell_methods"]
         grid = cut_to(Grid.of(pieces[0].lat, pieces[0].lon), region, Grid.around, str(pieces[0]))
-        return Group(name, grid, {name: attrs}, partial(_read_static, name, pieces[0]), (1, 600, 600), depth=4)
+        return Group(name, grid, {name: attrs}, partial(_read_static, name, pieces[0]), (1, 600, 600))
 
     field = _field(name, pieces)
     grid = cut_to(field.grid, region, Grid.around, str(field))
+    intervals = period_around(met, field.indices, field.step, _MARGIN_DAYS, str(field))
+    chunks = chunks_for(field.step, grid)
+    return Group(name, grid, {name: attrs}, partial(_read, [field]), chunks, field.step, intervals, grain=field.grain)
+
+
+def period_around(met: Group, indices: np.ndarray, step: str, days: int, source: str) -> range:
+    """The intervals to keep of a source that has `indices`: the period of `met`, and `days` on either side."""
     period = timeaxis.start_of(np.array([met.intervals.start, met.intervals.stop]), str(met.step))
-    first, last = timeaxis.index_of(period - np.array([0, 1], "timedelta64[s]"), field.step)
-    if field.indices[0] > first or field.indices[-1] < last:
-        start, end = timeaxis.start_of(field.indices[[0, -1]] + np.array([0, 1]), field.step)
-        spans = f"{field} runs from {start} to {end}, but the meteorology from {period[0]} to {period[1]}."
-        if field.indices[0] > last or field.indices[-1] < first:
+    first, last = timeaxis.index_of(period - np.array([0, 1], "timedelta64[s]"), step)
+    if indices[0] > first or indices[-1] < last:
+        start, end = timeaxis.start_of(indices[[0, -1]] + np.array([0, 1]), step)
+        spans = f"{source} runs from {start} to {end}, but the meteorology from {period[0]} to {period[1]}."
+        if indices[0] > last or indices[-1] < first:
             raise UserError(f"{spans} Give files of the same period.")
         log.warning("%s", spans)
-    first, last = timeaxis.index_of(period + np.array([-1, 1]) * _MARGIN, field.step)
-    intervals = range(max(first, field.indices[0]), min(last, field.indices[-1]) + 1)
-    chunks = chunks_for(field.step, grid)
-    return Group(name, grid, {name: attrs}, partial(_read, [field]), chunks, chunks[0], field.step, intervals)
+    first, last = timeaxis.index_of(period + np.array([-1, 1]) * np.timedelta64(days, "D"), step)
+    return range(max(first, indices[0]), min(last, indices[-1]) + 1)
 
 
-def met_group(pieces: Mapping[str, Sequence[Piece]]) -> Group:
+def met_group(pieces: Mapping[str, Sequence[Piece]], extent: Extent) -> Group:
     """The `met` group from meteorology that already has the store's names and time convention."""
     fields = [_field(name, found) for name, found in pieces.items()]
     grid, step = common_grid([field.pieces[0] for field in fields]), fields[0].step
-    intervals = range(min(field.indices[0] for field in fields), max(field.indices[-1] for field in fields) + 1)
+    held = range(min(field.indices[0] for field in fields), max(field.indices[-1] for field in fields) + 1)
+    grid, intervals = extent.cells(grid, Grid.around, str(fields[0])), extent.intervals(held, step, str(fields[0]))
     for field in fields:
         if field.step != step:
             raise UserError(f"{field} has steps of {field.step}, but {fields[0]} of {step}. Give both at one step.")
         field.require(intervals.start, intervals.stop)
     arrays = {field.name: attributes(field.name, field.pieces[0].name) for field in fields}
-    chunks = chunks_for(step, grid)
-    return Group("met", grid, arrays, partial(_read, fields), chunks, chunks[0], step, intervals)
+    chunks, grain = chunks_for(step, grid), max(field.grain for field in fields)
+    return Group("met", grid, arrays, partial(_read, fields), chunks, step, intervals, grain=grain)
 
 
 def _field(name: str, pieces: Sequence[Piece]) -> Field:
@@ -82,9 +89,9 @@ def _step_of(pieces: Sequence[Piece]) -> str:
 def _read(fields: Sequence[Field], first: int, stop: int, grid: Grid) -> Blocks:
     for field in fields:
         values = field.read(first, stop, grid)
-        yield field.name, units.screen(values, field.name, timeaxis.HOURS[field.step], str(field))
+        yield field.name, screen(values, field.name, timeaxis.HOURS[field.step], str(field))
 
 
 def _read_static(name: str, piece: Piece, first: int, stop: int, grid: Grid) -> Blocks:
-    scale, offset = units.conversion(piece.units, name, 1, str(piece))
-    yield name, units.screen(piece.read(np.arange(first, stop), grid) * scale + offset, name, 1, str(piece))
+    scale, offset = units.conversion(name, piece.units, 1, str(piece))
+    yield name, screen(piece.read(np.arange(first, stop), grid) * scale + offset, name, 1, str(piece))

@@ -1,80 +1,118 @@
-"""Finding gridded files, telling their format from their first bytes, and opening them."""
+"""Finding gridded files, and telling their format from their first bytes."""
 
 import logging
 import os
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-
-import xarray as xr
+from types import ModuleType
 
 from fluxnets.errors import UserError, listing
 
 log = logging.getLogger(__name__)
-_CLASSIC, _HDF5 = b"CDF", b"\x89HDF"
-_UNSUPPORTED = {
-    b"PK\x03\x04": "a zip archive, whatever its name. Unzip it and give the NetCDF files inside",
-    b"GRIB": "GRIB, which fluxnets does not read. Download it as NetCDF, or convert it with grib_to_netcdf",
-    b"\x0e\x03\x13\x01": "HDF4, which fluxnets does not read. Convert it to NetCDF on a latitude-longitude grid",
-}
-_ZARR_MARKS = {".zgroup", "zarr.json"}
+_SIGNATURES = {b"CDF": "classic", b"\x89HDF": "netcdf4", b"GRIB": "grib", b"\x0e\x03\x13\x01": "hdf4", b"PK": "zip"}
+_SUFFIXES = {".nc", ".nc4", ".grib", ".grib1", ".grib2", ".grb", ".grb2", ".hdf", ".zip"}
+_ZARR_MARKS = (".zgroup", "zarr.json")
+_FORMATS = "NetCDF, GRIB, HDF4, Zarr or a zip of these"
 
 
-def find_files(paths: Iterable[Path]) -> list[Path]:
+@dataclass(frozen=True)
+class File:
+    """A file or Zarr store. `label` is what the user knows it as: for one unpacked from a zip, its place there."""
+
+    path: Path
+    kind: str
+    label: str
+
+    def __str__(self) -> str:
+        return self.label
+
+    def identity(self) -> tuple[Path, int, int]:
+        """Place, size and time of change, which stand in for content since global inputs are terabytes."""
+        size = changed = 0
+        for part in self.path.rglob("*") if self.kind == "zarr" else [self.path]:
+            if part.is_file():
+                status = part.stat()
+                size, changed = size + status.st_size, max(changed, status.st_mtime_ns)
+        return self.path.resolve(), size, changed
+
+    def library(self, module: str, extra: str) -> ModuleType:
+        """The optional library that reads this file."""
+        try:
+            return import_module(module)
+        except ImportError as error:
+            raise UserError(
+                f"{self} is {self.kind.upper()}, which needs an extra. Run: pip install 'fluxnets[{extra}]'"
+            ) from error
+
+
+def find_files(paths: Iterable[Path]) -> list[File]:
     """The gridded files among `paths` and in the folders below them, each once, passing over fluxnets' own stores."""
-    found: dict[Path, Path] = {}
+    found: dict[Path, File] = {}
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist. Check the path.")
-        files = list(_walk(path)) if path.is_dir() else [path]
-        grids = [file for file in files if _is_grid(file, expected=file == path or file.suffix in (".nc", ".nc4"))]
-        if not grids:
-            raise UserError(f"{path} holds no NetCDF file. Check the path.")
-        if others := sorted(set(files) - set(grids)):
-            log.info("Skipped, since they are not NetCDF: %s", listing(others))
-        found |= {file.resolve(): file for file in grids}
+        entries = _walk(path) if path.is_dir() else [path]
+        kinds = {entry: _kind(entry, expected=entry == path or entry.suffix.lower() in _SUFFIXES) for entry in entries}
+        if not any(kinds.values()):
+            raise UserError(f"{path} holds no gridded file ({_FORMATS}). Check the path.")
+        if others := sorted(entry for entry, kind in kinds.items() if not kind):
+            log.info("Skipped, since they are not gridded files: %s", listing(others))
+        found |= {entry.resolve(): File(entry, kind, str(entry)) for entry, kind in kinds.items() if kind}
     return [found[key] for key in sorted(found)]
 
 
 @contextmanager
-def open_grid(path: Path) -> Iterator[xr.Dataset]:
-    """A file's content, read lazily and unpacked with its own scale factors."""
+def open_zip(path: Path) -> Iterator[tuple[zipfile.ZipFile, list[tuple[zipfile.ZipInfo, str]]]]:
+    """An archive, and its gridded members with their kinds."""
     try:
-        with xr.open_dataset(path, engine="netcdf4", cache=False, decode_timedelta=False) as dataset:
-            # The NetCDF library reads the lost end of a classic file as zeros, which unpack to plausible values.
-            stored = sum(v.size * v.encoding["dtype"].itemsize for v in dataset.variables.values() if v.ndim > 1)
-            if stored > path.stat().st_size and _head(path).startswith(_CLASSIC):
-                raise UserError(f"{path} is cut short. Download it again.")
-            yield dataset
-    except (OSError, RuntimeError, ValueError, OverflowError) as error:
-        raise UserError(f"{path} cannot be read as NetCDF ({error}). Download or write it again.") from error
+        with zipfile.ZipFile(path) as archive:
+            members = []
+            for member in archive.infolist():
+                name = Path(member.filename)
+                expected = name.suffix.lower() in _SUFFIXES and name.name[0] != "." and not member.is_dir()
+                with archive.open(member) as content:
+                    kind = _kind_of(content.read(4), f"{path}/{name}", expected=expected)
+                if kind not in ("", "zip"):
+                    members.append((member, kind))
+            yield archive, members
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise UserError(f"{path} is a zip that is cut short or unreadable ({error}). Download it again.") from error
 
 
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
-        if ".zattrs" in names and b"fluxnets_kind" in Path(parent, ".zattrs").read_bytes():
+        if any(mark in names for mark in _ZARR_MARKS):
             folders.clear()
+            if ".zattrs" not in names or b"fluxnets_kind" not in Path(parent, ".zattrs").read_bytes():
+                yield Path(parent)
             continue
-        if _ZARR_MARKS.intersection(names):
-            raise UserError(f"{parent} is a Zarr store, which is not read as an input. Give NetCDF files instead.")
         folders[:] = [name for name in folders if name[0] != "."]
         yield from (Path(parent, name) for name in names if name[0] != ".")
 
 
-def _is_grid(path: Path, *, expected: bool) -> bool:
-    head = _head(path)
-    for signature, problem in _UNSUPPORTED.items():
-        if head.startswith(signature):
-            raise UserError(f"{path} is {problem}.")
-    is_netcdf = head.startswith((_CLASSIC, _HDF5))
-    if expected and not is_netcdf:
-        raise UserError(f"{path} is {'not NetCDF' if head else 'empty'}. Check the path, or download it again.")
-    return is_netcdf
-
-
-def _head(path: Path) -> bytes:
+def _kind(path: Path, *, expected: bool) -> str:
+    if path.is_dir():
+        return "zarr"
     try:
         with path.open("rb") as file:
-            return file.read(4)
+            kind = _kind_of(file.read(4), str(path), expected=expected)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}. Check the file and its permissions.") from error
+    if kind == "zip":
+        with open_zip(path) as (_, members):
+            return kind if members else ""
+    return kind
+
+
+def _kind_of(head: bytes, label: str, *, expected: bool) -> str:
+    for signature, kind in _SIGNATURES.items():
+        if head.startswith(signature):
+            return kind
+    if expected:
+        raise UserError(f"{label} is {f'not {_FORMATS}' if head else 'empty'}. Check the path, or download it again.")
+    return ""

@@ -13,12 +13,13 @@ from fluxnets.grids.geometry import Grid
 from fluxnets.variables import describe
 
 log = logging.getLogger(__name__)
+BLOCK_VALUES = 26_000_000  # of one variable in memory: a MODIS field, or 25 hours of ERA5's globe
 Blocks = Iterator[tuple[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Group:
-    """The plan of one group of the store. A static group has no `step`, and a single interval numbered 0."""
+    """The plan of arrays that are read together. A static group has no `step`, and a single interval numbered 0."""
 
     name: str
     grid: Grid
@@ -27,11 +28,30 @@ class Group:
     read: Callable[[int, int, Grid], Blocks]
     """Yields each array's name and `(time, lat, lon)` values for intervals `first` to `stop - 1` on part of `grid`."""
     chunks: tuple[int, int, int]
-    depth: int
-    """The number of source steps that `read` holds in memory for each cell."""
     step: str | None = None
     intervals: range = range(1)
     dtype: str = "float32"
+    grain: int = 1
+    """The number of steps that the sources compress together, and that are best read together."""
+    source_steps: float = 1
+    """The number of source steps behind each step."""
+    gappy: bool = False
+    """Whether long gaps are filled from the seasonal cycle."""
+
+    @property
+    def size(self) -> int:
+        return len(self.intervals) * self.grid.shape[0] * self.grid.shape[1]
+
+    def folder(self, array: str) -> str:
+        """The store's group that holds `array`. Each covariate has its own."""
+        return self.name if self.name in ("met", "landcover") else array
+
+    def block(self, steps: int, grid: Grid) -> tuple[int, int]:
+        """How many of `steps` and of the rows of `grid` to read at once: whole fields, if the sources store those."""
+        (height, width), rows = grid.shape, self.chunks[1]
+        fields = BLOCK_VALUES // (height * width)
+        depth = max(1, min(steps, max(fields - fields % self.grain, self.grain)))
+        return depth, height if depth <= fields else rows * max(1, BLOCK_VALUES // (depth * width * rows))
 
     def __str__(self) -> str:
         text = f"{self.name}: {', '.join(self.arrays)} on {self.grid}"
@@ -41,12 +61,16 @@ class Group:
         return f"{text}; {len(self.intervals)} steps of {self.step} from {start} to {end} UTC"
 
 
+def cuts(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
 def chunks_for(step: str, grid: Grid) -> tuple[int, int, int]:
     """Chunks of up to a few MB that span weeks of time and some 5 to 8 degrees."""
     if timeaxis.is_subdaily(step):
         return 480, 32, 32
     side = 100 if grid.spacing < 0.2 else 32
-    return 64, side, side
+    return 12 if step == "1MS" else 64, side, side
 
 
 def attributes(name: str, source: str) -> dict[str, str]:

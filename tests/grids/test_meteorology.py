@@ -40,6 +40,12 @@ LAYOUTS = {
     "overlapping in time": lambda d: [d.isel(time=slice(24, None)), d.isel(time=slice(30))],
     "other axis order": lambda d: [d.transpose("longitude", "time", "latitude").sortby("latitude")],
     "each file its own way": lambda d: [d[["t2m"]], d.drop_vars("t2m").sortby(["time", "longitude"], ascending=False)],
+    "axes known by their units": lambda d: [
+        d.rename(latitude="y", longitude="x").assign_coords(
+            y=("y", d.latitude.values, {"units": "degrees_north"}),
+            x=("x", d.longitude.values, {"units": "degrees_east"}),
+        )
+    ],
     "expver": preliminary,
     "celsius and mm": lambda d: [
         d.assign(t2m=(d.t2m - 273.15).assign_attrs(units="°C"), tp=(d.tp * 1000).assign_attrs(units="kg/m^2"))
@@ -112,11 +118,13 @@ FAULTS = {
     ],
     "'tp' in .* has missing hours: 24": lambda d: [d[["t2m"]], d[["tp"]].isel(time=slice(25))],
     "missing hours: 69949952": lambda d: [stray_year(d)],
+    "stamps but no values around 2020-01-01T01": lambda d: [d.where(d.time > d.time[30])],
+    "stamps but no values around 2020-01-03T00": lambda d: [d.where(d.time < d.time[10])],
     "every 6 hours": lambda d: [d.isel(time=slice(None, None, 6))],
     "2 stamps in the 1h step from 2020-01-01T01": lambda d: [d.isel(time=[0, 1, 1, 2])],
-    "part1.nc and .*part0.nc disagree at 2020-01-01T00": lambda d: [d, d[["t2m"]] + 1],
+    "part1.nc and .*part0.nc disagree at 2020-01-01T01": lambda d: [d, d[["t2m"]] + 1],
     "not on the grid": lambda d: [d[["t2m"]], d[["tp"]].isel(longitude=[0, 1])],
-    "is in 'degF'": lambda d: [relabel(d, "t2m", "degF")],
+    "is in 'hPa'": lambda d: [relabel(d, "t2m", "hPa")],
     "has no units": lambda d: [relabel(d, "tp", "")],
     "impossible values of TA": lambda d: [relabel(d, "t2m", "degC")],
     "impossible values of SW_IN": lambda d: [relabel(d, "ssrd", "W m-2")],

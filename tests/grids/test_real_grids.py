@@ -1,3 +1,6 @@
+import shutil
+import zipfile
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -5,7 +8,7 @@ import xarray as xr
 from fluxnets import physics, timeaxis
 from fluxnets.errors import UserError
 from fluxnets.grids.forcing import build_forcing
-from tests.grids.samples import load, save
+from tests.grids.samples import era5, load, save
 
 
 @pytest.fixture
@@ -48,6 +51,45 @@ def test_radiation_at_the_top_of_the_atmosphere_lands_on_the_suns_own_hour(share
     assert np.abs(met.SW_IN[:, 3, 4] - sun[:, 0]).max() < 5  # an hour's shift gives over 150 W/m²
 
 
+def test_a_zip_named_nc_is_read_and_leaves_nothing_unpacked(build, shared, tmp_path, caplog):
+    met = load(build("era5/zip_named_nc"))
+    assert "of no use without 't2m'" in caplog.text
+    assert not list(tmp_path.glob("*.work"))
+    with zipfile.ZipFile(shared / "grids/era5/zip_named_nc/telangana_test_data.nc") as archive:
+        rain = xr.load_dataset(archive.extract("data_stream-oper_stepType-accum.nc", tmp_path)).tp.sortby("latitude")
+    assert (set(met), met.P.shape) == ({"P", "PA", "WS"}, (167, 21, 21))
+    np.testing.assert_allclose(met.P, rain[1:] * 1000, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_grib_accumulations_and_instants_meet_on_one_axis_without_index_files(shared, tmp_path):
+    (tmp_path / "in").mkdir()
+    file = shutil.copy(next((shared / "grids/era5/yukon_grib").glob("*.grib")), tmp_path / "in")
+    met = load(build_forcing(tmp_path / "in", tmp_path / "out"))
+    assert len(list((tmp_path / "in").iterdir())) == 1
+    assert (met.sizes["time"], str(met.time.values[0])[:13]) == (743, "2023-01-01T00")
+
+    def cube(name):
+        return xr.load_dataarray(
+            file, engine="cfgrib", indexpath=str(tmp_path / "{short_hash}.idx"), filter_by_keys={"shortName": name}
+        ).sortby("latitude")
+
+    kelvin, joules = cube("2t").values, cube("ssrd").stack(hour=["time", "step"]).dropna("hour").transpose("hour", ...)
+    np.testing.assert_allclose(met.TA, (kelvin[1:] + kelvin[:-1]) / 2 - 273.15, atol=1e-4)
+    np.testing.assert_allclose(met.SW_IN, joules[1:].clip(0) / 3600, atol=1e-4)
+    assert met.SW_IN.mean(["lat", "lon"]).groupby("time.hour").mean().idxmax() == 21  # solar noon at 138°W is 21:20
+
+
+def test_the_global_maps_keep_their_land_cells_and_share_a_grid(shared, tmp_path):
+    globe = era5(2, lat=np.arange(-90, 91, 30), lon=np.arange(0, 360, 30), names=["t2m"])
+    maps = [shared / "grids/landcover/MCD12C1_2019_igbp_005.nc", shared / "grids/landmask"]
+    store = build_forcing([save(tmp_path / "in", globe), *maps], tmp_path / "out")
+    igbp, fraction = load(store, "landcover").igbp, load(store, "land_fraction").land_fraction
+    assert np.count_nonzero((igbp.values != 0) & (igbp.values != 15)) == 5_758_230
+    assert fraction.coords.equals(igbp.coords)
+    assert np.count_nonzero(fraction.sel(lat=slice(-60, None)).values > 0) == 6_296_012
+
+
 def test_era5_land_running_totals_are_undone(build, shared):
     met = load(build("era5land/indonesia_ssrd"))
     totals = xr.load_dataset(shared / "grids/era5land/indonesia_ssrd/data_0.nc").ssrd.sortby("latitude")
@@ -69,9 +111,7 @@ def test_land_cover_shows_devon_and_the_sea(build, name, shape):
     ("name", "cause"),
     [
         ("era5land/borneo_monthly", "ERA5_land.nc holds monthly means"),
-        ("era5/zip_named_nc", "telangana_test_data.nc is a zip"),
-        ("era5/yukon_grib", "is GRIB"),
-        ("modis/hdf4", "is HDF4"),
+        ("modis/hdf4", "MOD11B2.* is a MODIS tile on the sinusoidal grid"),
         ("et_reference/le.nc", "no meteorology"),
     ],
 )

@@ -13,7 +13,7 @@ DAYS = pd.date_range("2019-01-01", "2020-12-31")
 
 @pytest.fixture
 def build(tmp_path):
-    return lambda *datasets: build_forcing(save(tmp_path / "in", *datasets), tmp_path / "out")
+    return lambda *datasets, **options: build_forcing(save(tmp_path / "in", *datasets), tmp_path / "out", **options)
 
 
 def classes(lon):
@@ -99,7 +99,48 @@ def test_time_bounds_override_stamps_at_the_end(build):
     assert list(load(build(era5(names=["t2m"]), evi), "EVI").time.dt.day) == [1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    ("west", "east", "nodes", "cells"),
+    [(-3, 1, [-4, -2, 0, 2], [-2.5, -1.5, -0.5, 0.5]), (179, -179, [178, 180, 182], [179.5, 180.5])],
+)
+def test_a_region_and_period_are_cut_from_the_globe(build, west, east, nodes, cells):
+    globe = era5(100, lat=[54, 52, 50, 48], lon=np.arange(0, 360, 2), names=["t2m"]).drop_isel(time=90)
+    options = {"region": (50, 51, west, east), "period": ("2020-01-02", "2020-01-03")}
+    store = build(globe, layer("igbp", classes(LON), LAT, LON), **options)
+    met, igbp = load(store), load(store, "landcover").igbp
+    assert (list(met.lat), list(met.lon), met.sizes["time"]) == ([50, 52], nodes, 48)
+    np.testing.assert_allclose(met.TA[0], temperature(met.lat, met.lon, 24.5), atol=1e-4)
+    assert (list(igbp.lat), list(igbp.lon)) == ([50.5], cells)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"region": (51, 50, 10, 11)}, "is not a region"),
+        ({"region": (0, 1, 10, 11)}, "lies outside the region"),
+        ({"period": ("2021", "2020")}, "is not a period"),
+        ({"period": ("1.1.2020", "2020")}, "is not a period"),
+        ({"period": (2021, 2022)}, "Change the period"),
+    ],
+)
+def test_a_cut_that_makes_no_sense_is_refused(build, options, message):
+    with pytest.raises(UserError, match=message):
+        build(era5(names=["t2m"]), **options)
+
+
+def test_land_fraction_may_be_in_per_cent_and_share_the_land_cover_file(build):
+    maps = layer("igbp", 1, LAT, LON).merge(layer("sftlf", 40.0, LAT, LON, units="%"))
+    store = build(era5(lat=[52, 50], lon=[10, 13], names=["t2m"]), maps)
+    np.testing.assert_allclose(load(store, "land_fraction").land_fraction, np.full((2, 3), 0.4))
+
+
+def test_codes_beyond_a_packed_valid_range_are_missing(build):
+    lai = layer("LAI", np.uint8([100, 254]), [50, 51], [10, 11], DAYS, scale_factor=0.1, valid_range=np.uint8([0, 100]))
+    np.testing.assert_allclose(load(build(era5(names=["t2m"]), lai), "LAI").LAI[0, 0], [10, np.nan])
+
+
 FAULTS = {
+    "holds 40, which is no fraction": [layer("land_fraction", 40.0, LAT, LON)],
     "impossible values of EVI": [layer("EVI", 4000.0, [50, 51], [10, 11], DAYS)],
     "Give files of the same period": [layer("EVI", 0.4, [50, 51], [10, 11], DAYS[:30])],
     "'EVI' .* lies outside the region": [layer("EVI", 0.4, [50, 51], np.arange(185, 195), DAYS)],

@@ -1,10 +1,16 @@
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import xarray as xr
 
 from fluxnets.errors import UserError
-from fluxnets.grids import writing
+from fluxnets.grids import groups, writing
 from fluxnets.grids.forcing import build_forcing
+from fluxnets.grids.pieces import Piece
+from fluxnets.grids.store import ForcingStore
 from tests.grids.samples import era5, load, save, temperature
 
 
@@ -16,26 +22,74 @@ def runs(monkeypatch):
     return done
 
 
-def test_an_interrupted_store_is_incomplete_and_resumes(tmp_path, monkeypatch, runs):
-    monkeypatch.setattr(writing, "BLOCK_VALUES", 1)
-    inputs = save(tmp_path / "in", era5(500, lat=np.arange(33, 0, -1), lon=np.arange(33), names=["t2m"]))
-    run = writing.Task.run
+def expected(met):
+    return temperature(met.lat, met.lon).values + (np.arange(met.sizes["time"])[:, None, None] + 0.5) / 100
 
-    def interrupted(task):
-        if len(runs) == 3:
-            raise KeyboardInterrupt
-        run(task)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(writing.Task, "run", interrupted)
-        build_forcing(inputs, tmp_path / "out")
+@pytest.mark.parametrize(("step", "grain"), [("1h", 1), ("1D", 1), ("1h", 100)])
+def test_inputs_beyond_memory_are_read_about_once_and_give_the_same_store(tmp_path, monkeypatch, step, grain):
+    data = era5(500, lat=np.arange(70, 0, -1), lon=np.arange(40), names=["t2m"])
+    inputs = save(tmp_path / "in", data, encoding={"t2m": {"chunksizes": (grain, 70 if grain == 1 else 32, 40)}})
+    whole = load(build_forcing(inputs, tmp_path / "whole", step=step))
+    shapes, read = [], Piece.read
+    monkeypatch.setattr(Piece, "read", lambda *args: shapes.append((values := read(*args)).shape) or values)
+    monkeypatch.setattr(groups, "BLOCK_VALUES", 50 * 70 * 40)
+    xr.testing.assert_allclose(load(build_forcing(inputs, tmp_path / "out", step=step)), whole)
+    assert max(map(np.prod, shapes)) <= 51 * 70 * 40
+    assert sum(map(np.prod, shapes)) < 1.05 * data.t2m.size
+    assert max(shapes)[:2] == ((51, 70) if grain == 1 else (101, 32))
+
+
+def test_shards_finish_in_any_order_and_their_number_may_change(tmp_path, runs):
+    inputs, out = save(tmp_path / "in", era5(2000, names=["t2m"])), tmp_path / "out"
+    for shard in ("2/3", "7/9", "1/2"):
+        build_forcing(inputs, out, shard=shard)
+        with pytest.raises(UserError, match="incomplete"):
+            ForcingStore(out)
+    met = load(build_forcing(inputs, out, shard="0/4"))
+    assert len(runs) == len(set(runs)) == 5
+    np.testing.assert_allclose(met.TA, expected(met), atol=1e-4)
+    assert ForcingStore(out).fingerprint == ForcingStore(build_forcing(inputs, tmp_path / "whole")).fingerprint
+
+
+def test_the_last_shard_replaces_an_earlier_store(tmp_path):
+    inputs, out = save(tmp_path / "in", era5(600, names=["t2m"])), tmp_path / "out"
+    build_forcing(inputs, out, step="1D")
+    assert load(build_forcing(inputs, out, shard="1/2")).step == "1D"
+    assert load(build_forcing(inputs, out, shard="0/2")).step == "1h"
+
+
+SHARD = """
+import os, sys
+from fluxnets.grids import forcing, groups, rechunking
+groups.BLOCK_VALUES = 6 * 200
+if sys.argv[3] == "0/3":  # dies between the two passes' data and its marker
+    rechunking.shutil.rmtree = lambda *_, **__: os.kill(os.getpid(), 9) if _[0].suffix == ".scratch" else None
+forcing.build_forcing(sys.argv[1], sys.argv[2], shard=sys.argv[3])
+"""
+
+
+def test_simultaneous_shards_of_a_zip_survive_a_kill(tmp_path):
+    archive = shutil.make_archive(tmp_path / "era5", "zip", save(tmp_path / "in", era5(1400, names=["t2m"])))
+    shards = [subprocess.Popen([sys.executable, "-c", SHARD, archive, tmp_path / "out", f"{i}/3"]) for i in range(3)]
+    assert [shard.wait() for shard in shards] == [-9, 0, 0]
     assert xr.open_zarr(tmp_path / "out").complete == 0
-
-    met = load(build_forcing(inputs, tmp_path / "out"))
-    assert len(runs) == len(set(runs)) == 8
+    met = load(build_forcing(archive, tmp_path / "out", shard="0/2"))
     assert xr.open_zarr(tmp_path / "out").complete == 1
-    expected = temperature(met.lat, met.lon).values + (np.arange(499)[:, None, None] + 0.5) / 100
-    np.testing.assert_allclose(met.TA, expected, atol=1e-4)
+    np.testing.assert_allclose(met.TA, expected(met), atol=1e-4)
+    assert not list((tmp_path / "out").glob(".writ*"))
+
+
+def test_other_inputs_cannot_take_over_a_store_that_is_being_written(tmp_path, monkeypatch):
+    inputs, out, work = save(tmp_path / "in", era5(names=["t2m"])), tmp_path / "out", writing.Task.work
+
+    def intruded(task):
+        with pytest.raises(UserError, match="is being written"):
+            build_forcing(inputs, out, step="1D")
+        return work(task)
+
+    monkeypatch.setattr(writing.Task, "work", intruded)
+    assert load(build_forcing(inputs, out)).step == "1h"
 
 
 def test_the_same_inputs_are_skipped_and_changed_ones_replace_the_store(tmp_path, runs):
