@@ -31,8 +31,8 @@ def read(file: ncfile.NetCDF, layout: layouts.Layout, time: str) -> Reading:
         if "P" in series and series["P"].source == "Rainf" and "Snowf" in site.timed:
             snow = site.series("P", "Snowf")
             series["P"] = _derived(series["P"].values + snow.values, [series["P"], snow], snow.conversion)
-        if "VPD" not in series and (vpd := _vpd(site, series)):
-            series["VPD"] = vpd
+        if {"VPD", "RH"}.isdisjoint(series) and {"TA", "PA"} <= set(series) and "Qair" in site.timed:
+            series["VPD"] = _vpd_from_specific_humidity(site, series["TA"], series["PA"])
     for name, parent in PARENT.items():
         if name in series and parent in series and series[parent].flag_source:
             series[name] = _graded_by(series[name], series[parent])
@@ -78,21 +78,14 @@ class _SiteFile:
         return np.array([scale.get(code, Flag.UNKNOWN) for code in codes])[positions]
 
 
-def _vpd(site: _SiteFile, series: dict[str, Series]) -> Series | None:
-    if "TA" not in series:
-        return None
-    air = series["TA"]
-    if "RH" in series:
-        return _derived(physics.vpd_from_humidity(air.values, series["RH"].values), [air, series["RH"]], "from RH")
-    if "PA" not in series or "Qair" not in site.timed:
-        return None
-    humidity, pressure = site.series("Qair", "Qair"), series["PA"]
+def _vpd_from_specific_humidity(site: _SiteFile, air: Series, pressure: Series) -> Series:
+    humidity = site.series("Qair", "Qair")
     # PLUMBER2's Qair_qc calls filled values measured, so none is taken for that.
     humidity = replace(humidity, flags=np.maximum(humidity.flags, np.uint8(Flag.GOOD)))
     specific = humidity.values * (1e-3 if ncfile.unit_of(site.data["Qair"]).startswith("g") else 1)
     vapour = 10 * pressure.values * specific / (_WATER_TO_AIR + (1 - _WATER_TO_AIR) * specific)
     deficit = np.maximum(physics.saturation_vapour_pressure(air.values) - vapour, 0)
-    return _derived(deficit, [air, humidity, pressure], "from specific humidity")
+    return _derived(deficit, [air, humidity, pressure], "derived from specific humidity")
 
 
 def _derived(values: np.ndarray, parts: list[Series], conversion: str) -> Series:
