@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from functools import reduce
+from itertools import combinations, groupby
 
 import numpy as np
 
 from fluxnets import timeaxis
 from fluxnets.errors import UserError, listing
 from fluxnets.timeaxis import HOURS, Step
-from fluxnets.towers import checks, resample
+from fluxnets.towers import checks, derive, resample
 from fluxnets.towers.record import Reading, Record, Series
 from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, describe
 
@@ -22,9 +23,15 @@ def assemble(readings: list[Reading], step: Step) -> Record | None:
     first, stop = min(span[0] for span in spans), max(span[1] for span in spans)
     notes = list(dict.fromkeys(note for reading in readings for note in reading.notes))
 
+    def order(reading: Reading) -> tuple[float, ...]:
+        return max(HOURS[reading.step], HOURS[step]), not has_flux(reading), *reading.precedence()
+
     offers: dict[str, list[tuple[str, Series]]] = defaultdict(list)
     outliers: Counter[str] = Counter()
-    for reading in sorted(readings, key=lambda reading: (HOURS[reading.step], not _has_flux(reading))):
+    problems: dict[str, str] = {}
+    # Of equals the later name wins, which for two versions of one release is the newer.
+    for reading in sorted(sorted(readings, key=lambda reading: reading.file, reverse=True), key=order):
+        problems["dryness"] = problems.get("dryness") or checks.vpd_problem(reading.series)
         for name, series in reading.series.items():
             if describe(name).kind == "flux" and HOURS[series.step] > HOURS[step]:
                 continue
@@ -32,6 +39,7 @@ def assemble(readings: list[Reading], step: Step) -> Record | None:
             low, high = resample.covering(first - lead, stop, step, series.step)
             low, high = max(low, series.first), min(high, series.stop)
             if low < high and not np.isnan((series := series.between(low, high)).values).all():
+                problems[name] = problems.get(name) or checks.unit_problem(name, series)
                 series, count = checks.flag_out_of_range(series, name)
                 outliers[name] += count
                 offers[name].append((reading.file, series))
@@ -45,20 +53,25 @@ def assemble(readings: list[Reading], step: Step) -> Record | None:
             merged[name] = series
     if not merged:
         raise UserError(f"{towers[0].file} covers too little of any {step} step. Choose a finer --step.")
+    notes += _disagreements(offers)
+    for name, series in merged.items():
+        made = [part for part in series.conversion.split(", ") if part.startswith(derive.MARK)]
+        if made and name in ("VPD", "SW_IN"):
+            notes.append(f"{name} {'in gaps ' if len(offers[name]) > 1 else ''}{made[0]}")
     if +outliers:
         notes.append(f"out of range: {listing(f'{name} ({count})' for name, count in (+outliers).items())}")
-    if unused := [reading.file for reading in readings if _has_flux(reading) and HOURS[reading.step] > HOURS[step]]:
+    if unused := [reading.file for reading in readings if has_flux(reading) and HOURS[reading.step] > HOURS[step]]:
         notes.append(f"fluxes coarser than {step} not used: {listing(unused)}")
-    return Record(first, stop, merged, notes + checks.remarks(merged))
+    return Record(first, stop, merged, notes + checks.remarks(merged), "; ".join(filter(None, problems.values())))
 
 
-def _has_flux(reading: Reading) -> bool:
+def has_flux(reading: Reading) -> bool:
     return any(describe(name).kind == "flux" for name in reading.series)
 
 
 def _tower_readings(readings: list[Reading], step: Step) -> list[Reading]:
     """The readings that set the extent of the record: those with fluxes or, failing that, with weather."""
-    with_flux = [reading for reading in readings if _has_flux(reading)]
+    with_flux = [reading for reading in readings if has_flux(reading)]
     with_weather = [r for r in readings if any(n in VARIABLES and VARIABLES[n].kind == "weather" for n in r.series)]
     fine = [reading for reading in with_flux or with_weather if HOURS[reading.step] <= HOURS[step]]
     if with_flux and not fine:
@@ -71,19 +84,22 @@ def _tower_readings(readings: list[Reading], step: Step) -> list[Reading]:
 
 
 def _merge(name: str, offered: list[tuple[str, Series]], step: Step) -> Series:
-    """One series from several, finest first. A later one fills gaps only if it is as finely resolved in the store."""
-    by_step: dict[Step, Series] = {}
-    for file, series in offered:
-        if earlier := by_step.get(series.step):
-            if describe(name).kind == "flux" and _contradicts(earlier, series):
-                others = listing(other for other, one in offered if one is not series and one.step == series.step)
-                raise UserError(f"{file} and {others} give different {name} for the same times. Keep one release.")
-            series = earlier.filled_from(series)
-        by_step[series.step] = series
-    stepped = [resample.to_step(series, name, step) for series in by_step.values()]
+    """One series from several, best first. A later one fills gaps only if it is as finely resolved in the store."""
+    runs = groupby((series for _, series in offered), key=lambda series: series.step)
+    stepped = [resample.to_step(reduce(Series.filled_from, run), name, step) for _, run in runs]
     return reduce(Series.filled_from, (series for series in stepped if series.resolution == stepped[0].resolution))
+
+
+def _disagreements(offers: dict[str, list[tuple[str, Series]]]) -> list[str]:
+    """A note for each pair of files that give different fluxes for the same times."""
+    differing = defaultdict(list)
+    for name, offered in offers.items():
+        for (file, one), (other_file, other) in combinations(offered if describe(name).kind == "flux" else [], 2):
+            if _contradicts(one, resample.to_step(other, name, one.step)):
+                differing[file, other_file].append(name)
+    return [f"{one} wins where {other} differs in {listing(names)}" for (one, other), names in differing.items()]
 
 
 def _contradicts(one: Series, other: Series) -> bool:
     difference = np.abs(one.values - other.between(one.first, one.stop).values)
-    return bool((difference > 1e-4 * np.abs(one.values)).any())
+    return bool((difference > 1e-3 * (1 + np.abs(one.values))).any())

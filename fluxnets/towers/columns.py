@@ -1,18 +1,18 @@
 """Which columns of a table give which variable, and which hold its flags."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES
+from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, Flag
 
 SITE = ("SITE_ID", "SITEID", "SITE", "SITENAME")
 START, END, CLOCK = "TIMESTAMP_START", "TIMESTAMP_END", "TIME"
 STAMPS = (START, END, "TIMESTAMP", "DATETIME", "DATE_TIME", "DATE", CLOCK)
 SITE_FIELDS = {
-    "lat": ("LOCATION_LAT", "LATITUDE", "LAT"),
-    "lon": ("LOCATION_LONG", "LOCATION_LON", "LONGITUDE", "LONG", "LON"),
-    "elevation": ("LOCATION_ELEV", "ELEVATION", "ELEV"),
+    "lat": ("LOCATION_LAT", "BADM_LOCATION_LAT", "LATITUDE", "LAT"),
+    "lon": ("LOCATION_LONG", "LOCATION_LON", "BADM_LOCATION_LONG", "LONGITUDE", "LONG", "LON"),
+    "elevation": ("LOCATION_ELEV", "BADM_LOCATION_ELEV", "ELEVATION", "ELEV"),
     "utc_offset": ("UTC_OFFSET",),
     "igbp": ("IGBP",),
     "fold": ("FOLD",),
@@ -20,7 +20,7 @@ SITE_FIELDS = {
     "simulated": ("SIMULATED",),
 }
 # Per-site arrays that the store adds itself.
-BOOKKEEPING = ("record_start", "record_end", "problem", "provenance", "fingerprint")
+BOOKKEEPING = ("record_start", "record_end", "problem", "provenance", "fingerprint", "utc_offset_source")
 
 _USUAL = ("{}_F", "{}_F_MDS", "{}")
 _PARTITIONED = ("{}_NT_VUT_REF", "{}_NT_CUT_REF", "{}_DT_VUT_REF", "{}_DT_CUT_REF", *_USUAL)
@@ -56,6 +56,15 @@ class Column:
 
     values: str
     flags: str | None
+    unit: str = ""  # empty for that in the table's row of units, or else FLUXNET's
+    scale: float = 1
+    unflagged: Flag = Flag.GOOD  # the flag of its values if it has no flag column
+    grades: tuple[Mapping[int, Flag], ...] = ()  # the scales that its flags may be on, if not FLUXNET's
+    group: str = ""  # only columns of one group fill each other's gaps
+
+
+#: Each variable's columns, best first.
+Choice = dict[str, list[Column]]
 
 
 def tidy(heading: str) -> str:
@@ -72,10 +81,14 @@ def first_of(choices: Collection[str], keys: Collection[str]) -> str | None:
     return next((choice for choice in choices if choice in keys), None)
 
 
-def choose(headings: dict[str, str]) -> dict[str, list[Column]]:
+def choose(headings: dict[str, str]) -> Choice:
     """Each variable's columns, best first, from a table's headings by key. A user's own column keeps its name."""
     chosen = {
-        name: [Column(column, _flag_column(name, column, headings)) for column in order if column in headings]
+        name: [
+            Column(column, _flag_column(name, column, headings), group=column if name in CARBON else "")
+            for column in order
+            if column in headings
+        ]
         for name, order in PREFERENCE.items()
     }
     taken = {*SITE, *STAMPS, *map(key, BOOKKEEPING)}.union(*SITE_FIELDS.values(), *PREFERENCE.values())

@@ -1,115 +1,157 @@
-"""Reading dated tables that use FLUXNET's names, units and flags."""
+"""Reading a dated table into the store's names, units and flags, as its layout says."""
 
+import re
 from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
 
-from fluxnets import timeaxis
+from fluxnets import timeaxis, units
 from fluxnets.errors import UserError, listing
 from fluxnets.timeaxis import Step
-from fluxnets.towers import columns, resample, stamps
-from fluxnets.towers.record import Reading, Series
+from fluxnets.towers import bands, columns, resample, stamps
+from fluxnets.towers.columns import Column
+from fluxnets.towers.formats import Layout
+from fluxnets.towers.record import Rank, Reading, Series
 from fluxnets.towers.tables import Rows, Table
-from fluxnets.variables import CARBON_PER_CO2, FROM_LATENT_HEAT, REANALYSIS_SUFFIX, Flag, describe
+from fluxnets.variables import FROM_LATENT_HEAT, REANALYSIS_SUFFIX, Flag, describe
 
 _CLASSES = (0, 1, 2, 3)
 
 
-def read(table: Table) -> Reading:
+def read(table: Table, layout: Layout) -> Reading:
     """A table of one site."""
-    rows, times, step = _load(table)
-    return _reading(rows, times, step)
+    return _reading(layout, *_load(table, layout))
 
 
-def split(table: Table, site_column: str) -> dict[str, Callable[[], Reading]]:
+def split(table: Table, layout: Layout) -> dict[str, Callable[[], Reading]]:
     """For each site of a long table, a function that reads its rows. The table is held in memory meanwhile."""
-    rows, times, step = _load(table, site_column)
-    names = rows.text(site_column)
+    rows, times, step = _load(table, layout, layout.site_column)
+    names = rows.text(layout.site_column)
     if (names == "").any():
-        raise rows.fault(site_column, (names == "").argmax(), "is empty. Name the site in every row.")
+        raise rows.fault(layout.site_column, (names == "").argmax(), "is empty. Name the site in every row.")
     groups = names.groupby(names).indices
-    return {str(site): partial(_reading, rows.take(own), times[own], step) for site, own in groups.items()}
+    return {str(site): partial(_reading, layout, rows.take(own), times[own], step) for site, own in groups.items()}
 
 
-def _load(table: Table, *others: str) -> tuple[Rows, np.ndarray, Step | None]:
-    chosen = [column for found in columns.choose(table.headings).values() for column in found]
-    keys = [*others, *columns.STAMPS, *(key for column in chosen for key in (column.values, column.flags))]
-    rows = table.read([key for key in dict.fromkeys(keys) if key in table.headings])
+def _load(table: Table, layout: Layout, *others: str) -> tuple[Rows, np.ndarray, Step | None]:
+    chosen = [key for found in layout.columns.values() for one in found for key in (one.values, one.flags) if key]
+    ends = [columns.END] if columns.END in table.headings else []
+    rows = table.read(list(dict.fromkeys([*others, *layout.time.keys, *ends, *chosen])))
     if not len(rows):
-        raise UserError(f"{table.path.name} has a header but no rows. Download or save it again.")
-    times = stamps.parse(rows, stamps.stamp_column(rows))
-    return rows, times, stamps.step_of_dates(rows, times)
+        raise UserError(f"{table.file.label} has a header but no rows. Download or save it again.")
+    times = stamps.times_of(rows, layout.time)
+    return rows, times, stamps.step_of_dates(rows, layout.time, times)
 
 
-def _reading(rows: Rows, times: np.ndarray, dated: Step | None) -> Reading:
-    step, index, notes = stamps.intervals(rows, times, dated)
-    reading = Reading(rows.table.path.name, step, int(index[0]), int(index[-1]) + 1, notes=notes)
+def _reading(layout: Layout, rows: Rows, times: np.ndarray, dated: Step | None) -> Reading:
+    step, index, notes = stamps.intervals(rows, layout.time, times, dated)
+    bounds = int(index[0]), int(index[-1]) + 1
+    reading = Reading(rows.table.file.label, step, *bounds, notes=notes, utc=layout.time.utc, rank=layout.rank)
+    missing = layout.column_map.missing if layout.column_map else ()
     wordy = []
-    for name, candidates in columns.choose(rows.table.headings).items():
+    for name, candidates in layout.columns.items():
+        found: list[Series] = []
+        group = None
         try:
-            found = [series for column in candidates if (series := _series(rows, name, column, step, index))]
+            for column in candidates:
+                wanted = not found or (column.group == group and np.isnan(found[0].values).any())
+                if wanted and (series := _series(rows, name, column, step, index, missing)):
+                    found.append(series)
+                    group = column.group
         except UserError:
             if name in columns.PREFERENCE:
                 raise
             wordy.append(name)
-            continue
         if found:
-            reading.series[name] = found[0] if name in columns.CARBON else reduce(Series.filled_from, found)
+            reading.series[name] = reduce(Series.filled_from, found)
     if wordy:
         notes.append(f"left out, as not all numbers: {listing(wordy)}")
+    if layout.rank != Rank.ONEFLUX:
+        notes += _choices(reading.series)
     amounts = any(describe(name).kind in ("flux", "total") for name in reading.series)
     if amounts and step == "1D" and len(index) > 1 and (days := np.diff(index).min()) > 1:
         raise UserError(f"{reading.file} has rows {days} or more days apart. Give its daily or monthly edition.")
+    reading.series = bands.add_indices(reading.series)
     return reading
 
 
-def _series(rows: Rows, name: str, column: columns.Column, step: Step, index: np.ndarray) -> Series | None:
-    values = rows.numbers(column.values)
-    if np.isnan(values).all():
-        return None
-    factor, conversion = _to_store_unit(name, step, index)
-    if column.flags:
-        flags, good = _flags(rows.numbers(column.flags), name, column.flags, step)
-    else:
-        flags = np.full(len(values), Flag.REANALYSIS if name.endswith(REANALYSIS_SUFFIX) else Flag.GOOD)
-        good = flags == Flag.GOOD
+def _choices(series: dict[str, Series]) -> list[str]:
+    """A note of the columns that were chosen among qualified ones."""
+    qualified = re.compile(r"_(\d+_\d+_\w+|PI|EP)\b|_PI_")
+    chosen = [f"{name} from {one.source}" for name, one in series.items() if name in columns.PREFERENCE]
+    return [text for text in chosen if qualified.search(text)]
+
+
+def _series(
+    rows: Rows, name: str, column: Column, step: Step, index: np.ndarray, missing: tuple[float, ...]
+) -> Series | None:
+    values = rows.numbers(column.values, missing)
     present = ~np.isnan(values)
+    if not present.any():
+        return None
+    values, conversion = _in_store_unit(values, rows.table, name, column, step, index)
+    if column.flags:
+        flags, good = _flags(rows.numbers(column.flags), name, column, step)
+    else:
+        flags = np.full(len(values), Flag.REANALYSIS if name.endswith(REANALYSIS_SUFFIX) else column.unflagged)
+        good = flags <= Flag.GOOD
     first, length = int(index[0]), int(index[-1] - index[0]) + 1
+    places = slice(None) if length == len(index) else index - first
 
     def placed(array: np.ndarray, empty: float, dtype: type) -> np.ndarray:
         out: np.ndarray = np.full(length, empty, dtype)
-        out[index - first] = np.where(present, array, empty)
+        out[places] = np.where(present, array, empty)
         return out
 
-    arrays = (
-        placed(values * factor, np.nan, np.float32),
-        placed(flags, Flag.MISSING, np.uint8),
-        placed(good, 0, np.float32),
-    )
-    return Series(step, first, *arrays, step, column.values, column.flags or "", conversion)
+    arrays = placed(values, np.nan, np.float32), placed(flags, Flag.MISSING, np.uint8), placed(good, 0, np.float32)
+    flag_source = column.flags or ("unfilled" if column.unflagged == Flag.MEASURED else "")
+    return Series(step, first, *arrays, step, column.values, flag_source, conversion)
 
 
-def _to_store_unit(name: str, step: Step, index: np.ndarray) -> tuple[float | np.ndarray, str]:
-    """Tables of days and longer give amounts per day."""
-    if not timeaxis.is_subdaily(step):
-        if name in columns.CARBON:
-            return 1 / (24 * CARBON_PER_CO2), "from gC m-2 d-1"
-        if name in FROM_LATENT_HEAT:
-            return 1 / 24, "from mm d-1"
-        if describe(name).kind == "total":
-            days = (timeaxis.start_of(index + 1, step) - timeaxis.start_of(index, step)) / np.timedelta64(1, "D")
-            return days, "from mm d-1"
-    return 1.0, ""
+def _in_store_unit(
+    values: np.ndarray, table: Table, name: str, column: Column, step: Step, index: np.ndarray
+) -> tuple[np.ndarray, str]:
+    """The converted values, and a phrase for the conversion."""
+    unit = column.unit or table.units.get(column.values) or _fluxnet_unit(name, step)
+    phrases = [] if column.scale == 1 else [f"times {column.scale:g}"]
+    values = values * column.scale
+    if unit:
+        # Periods longer than a day differ in length, and a monthly amount is that of its own month.
+        per_step = re.sub(r"(/|per)? *mo(n|nth)?\b(\W*-1)?", "", unit) if step == "1MS" else unit
+        hours = (timeaxis.start_of(index + 1, step) - timeaxis.start_of(index, step)) / np.timedelta64(1, "h")
+        for length in np.unique(hours).tolist():
+            try:
+                factor, offset = units.conversion(name, per_step, length, f"{table.file.label}: {column.values}")
+            except UserError as error:
+                raise UserError(f"{error} Correct its row of units (in UTF-8), or use --map.") from error
+            if (factor, offset) != (1, 0):
+                values = np.where(hours == length, values * factor + offset, values)
+                phrases.append(f"from {unit}")
+    return values, ", ".join(dict.fromkeys(phrases))
 
 
-def _flags(given: np.ndarray, name: str, column: str, step: Step) -> tuple[np.ndarray, np.ndarray]:
+def _fluxnet_unit(name: str, step: Step) -> str:
+    """FLUXNET's unit where it is not the store's: tables of days and longer give amounts per day."""
+    if timeaxis.is_subdaily(step):
+        return ""
+    if name in columns.CARBON:
+        return "gC m-2 d-1"
+    return "mm d-1" if name in FROM_LATENT_HEAT or describe(name).kind == "total" else ""
+
+
+def _flags(given: np.ndarray, name: str, column: Column, step: Step) -> tuple[np.ndarray, np.ndarray]:
     """A flag column on the store's scale, and the good share of each interval."""
+    if column.grades:
+        scale = max(column.grades, key=lambda grades: np.isin(given, list(grades)).sum())
+        flags = np.select([given == grade for grade in scale], [int(flag) for flag in scale.values()], Flag.UNKNOWN)
+        return flags, flags <= Flag.GOOD
     is_class = np.isin(given, _CLASSES)
     # From days up FLUXNET gives the good fraction; a column of whole numbers that reach 2 or 3 cannot be that.
     if timeaxis.is_subdaily(step) or ((given > 1).any() and (is_class | np.isnan(given)).all()):
         flags = np.where(is_class, given, Flag.UNKNOWN)
-        if column.endswith("_F_QC") and describe(name).kind in ("weather", "total") and name in columns.PREFERENCE:
+        is_driver = describe(name).kind in ("weather", "total") and name in columns.PREFERENCE
+        if is_driver and str(column.flags).endswith("_F_QC"):
             flags[flags == 2] = Flag.REANALYSIS  # ONEFlux's consolidated drivers: 2 is downscaled reanalysis
         return flags, flags <= Flag.GOOD
     is_fraction = (given >= 0) & (given <= 1) & ~(given > 1.5).any()

@@ -1,9 +1,10 @@
 """Tower files into a tower store: find the sources, then read, check and aggregate each site, then write."""
 
 import logging
+import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -11,12 +12,13 @@ import pandas as pd
 from fluxnets import __version__, progress, storage, tasks, timeaxis
 from fluxnets.errors import UserError, listing
 from fluxnets.timeaxis import Step
-from fluxnets.towers import sources, writer
-from fluxnets.towers.assemble import assemble
-from fluxnets.towers.record import Record
+from fluxnets.towers import columnmap, derive, sources, timezones, writer
+from fluxnets.towers.assemble import assemble, has_flux
+from fluxnets.towers.record import NotTowerData, Reading, Record
 from fluxnets.towers.store import TowerStore
 
 log = logging.getLogger(__name__)
+Paths = Sequence[str | Path] | str | Path
 _MOST_WORKERS = 8  # each holds one site's tables in memory
 
 
@@ -28,29 +30,37 @@ class _Outcome:
     notes: Sequence[str] = ()
     entry: writer.Entry | None = None
     simulated: bool = False
+    #: The files of a kept site that could not be read.
+    unread: list["_Outcome"] = field(default_factory=list)
 
 
 def ingest(
-    paths: Sequence[str | Path] | str | Path, out: str | Path, *, step: str = "1h", workers: int | None = None
+    paths: Paths, out: str | Path, *, step: str = "1h", column_map: Paths | None = None, workers: int | None = None
 ) -> pd.DataFrame:
-    """Read tower tables, site tables and dated covariates from files or folders into the store `out`.
+    """Read tower downloads, site metadata and covariates from files or folders into the store `out`.
 
-    Sites already in `out` stay; one whose inputs have changed is replaced, unless that would lose data.
-    `workers` sites are read at once.
+    `column_map` is a YAML file, or several, that describes tables of no known format. Sites already in `out` stay;
+    one whose inputs have changed is replaced, unless that would lose data. `workers` sites are read at once.
 
-    Returns a row for each site, and for each file that was not read (named under `site`): `status` (kept, refused
-    or skipped), `start` and `end` of the record, `reason` and `notes`. Raises `UserError` if no site can be kept.
+    Returns a row for each site, and for each file that was not read (named under `site`): `status` (kept, failed
+    check, refused or skipped), `start` and `end` of the record, `reason` and `notes`. Raises `UserError` if no site
+    can be stored.
     """
-    given = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     out, store_step = Path(out).expanduser(), timeaxis.as_step(step)
-    found = sources.survey(given)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with storage.lock(out):
-            outcomes = _update(found, out, store_step, workers or min(tasks.cpu_count(), _MOST_WORKERS))
-    except OSError as error:
-        raise UserError(f"Cannot write {out}: {error}. Check the path, its permissions and the free space.") from error
+    maps = [columnmap.load(path) for path in _paths(column_map or [])]
+    with tempfile.TemporaryDirectory(prefix="fluxnets-") as unpacked:
+        found = sources.survey(_paths(paths), maps, Path(unpacked))
+        try:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            with storage.lock(out):
+                outcomes = _update(found, out, store_step, workers or min(tasks.cpu_count(), _MOST_WORKERS))
+        except OSError as error:
+            raise UserError(f"Cannot write {out}: {error}. Check the path, permissions and free space.") from error
     return pd.DataFrame(map(_row, outcomes))
+
+
+def _paths(given: Paths) -> list[Path]:
+    return [Path(path).expanduser() for path in ([given] if isinstance(given, str | Path) else given)]
 
 
 def _update(found: sources.Survey, out: Path, step: Step, workers: int) -> list[_Outcome]:
@@ -67,10 +77,13 @@ def _update(found: sources.Survey, out: Path, step: Step, workers: int) -> list[
             try:
                 return _prepare(site, found, step, stored.get(site), scratch / str(number))
             except UserError as error:
-                return _Outcome(site, "refused", str(error), ["its earlier record stays"] if site in stored else [])
+                return _Outcome(
+                    site, sources.status_of(error), str(error), ["its earlier record stays"] if site in stored else []
+                )
 
         outcomes = list(progress.track(pool.map(prepare, range(len(sites))), "Reading sites", len(sites)))
-        outcomes[:0] = [_Outcome(path.name, status, reason) for path, status, reason in found.passed_over]
+        unread = [_Outcome(file.label, status, reason) for file, status, reason in found.passed_over]
+        outcomes[:0] = unread + [file for outcome in outcomes for file in outcome.unread]
         kept = {outcome.site: outcome.entry for outcome in outcomes if outcome.entry}
         if not kept:
             raise UserError(_why_nothing(outcomes))
@@ -93,29 +106,51 @@ def _existing(out: Path, step: Step) -> TowerStore | None:
 
 def _prepare(site: str, found: sources.Survey, step: Step, stored: writer.Entry | None, scratch: Path) -> _Outcome:
     own = found.sources[site]
-    has_flux = any(source.has_flux for source in own)
-    # Without fluxes the files may be mere covariates, for which missing coordinates are no fault.
-    record = None if has_flux else assemble([source.read() for source in own], step)
-    files = listing(source.file.path.name for source in own)
-    if not has_flux and not record:
-        return _Outcome(
-            site, "skipped", f"No fluxes, nor weather at {step} or finer, in {files}. Add the tower's table."
-        )
-    facts, notes = found.site_tables.facts(site, step)
-    simulated = bool(facts.pop("simulated", 0))
-    facts["fingerprint"] = storage.fingerprint(
-        __version__, step, facts, simulated, [source.file.digest for source in own]
-    )
-    if stored and stored.facts.get("fingerprint") == facts["fingerprint"]:
-        return _Outcome(site, "kept", notes=["already in the store"], entry=stored, simulated=simulated)
-    record = record or assemble([source.read() for source in own], step)
-    if not record:
-        raise UserError(f"Every flux of {site} is missing in {files}. Check the download.")
-    notes += record.notes
+    files = listing(source.file.label for source in own)
+    with sources.blaming(files):
+        # Without fluxes the files may be mere covariates, for which missing coordinates are no fault.
+        early = None if any(source.has_flux for source in own) else _read(own)
+        if early and not assemble(early[0], step):
+            raise NotTowerData(f"No fluxes, nor weather at {step} or finer, in {files}. Add the tower's table.")
+        facts, notes = found.site_tables.facts(site)
+        simulated = bool(facts.pop("simulated", 0))
+        inputs = [(source.file.digest, source.column_map) for source in own]
+        fingerprint = storage.fingerprint(__version__, step, facts, simulated, inputs)
+        if stored and stored.facts.get("fingerprint") == fingerprint:
+            return _stored(site, stored, ["already in the store"], simulated, [])
+        readings, unread = early or _read(own)
+        facts, guessed = timezones.with_offset(site, facts, readings, step)
+        readings = [timezones.to_standard_time(reading, facts["utc_offset"]) for reading in readings]
+        if not (record := assemble(readings, step)):
+            raise UserError(f"Every flux of {site} is missing in {files}. Check the download.")
+        record = timezones.checked(record, readings, facts)
+    notes += guessed + record.notes
     if stored:
         _refuse_loss(site, stored, record, step)
         notes.append("replaces its earlier record")
-    return _Outcome(site, "kept", record.problem, notes, writer.stage(record, facts, step, scratch), simulated)
+    facts["fingerprint"] = "" if unread else fingerprint  # so that the next run names those files again
+    return _stored(site, writer.stage(record, facts, step, scratch), notes, simulated, unread)
+
+
+def _read(own: list[sources.Source]) -> tuple[list[Reading], list[_Outcome]]:
+    """A site's readings, and its files that failed. These cost the site only if it is left without its fluxes."""
+    readings, failed = [], []
+    for source in own:
+        try:
+            with sources.blaming(source.file.label):
+                readings.append(source.read())
+        except UserError as error:
+            failed.append((source, error))
+    vital = [error for source, error in failed if source.has_flux and not any(map(has_flux, readings))]
+    if vital or not readings:
+        raise vital[0] if vital else failed[0][1]
+    unread = [_Outcome(source.file.label, sources.status_of(error), str(error)) for source, error in failed]
+    return derive.with_derived(readings), unread
+
+
+def _stored(site: str, entry: writer.Entry, notes: list[str], simulated: bool, unread: list[_Outcome]) -> _Outcome:
+    problem = entry.facts.get("problem", "")
+    return _Outcome(site, "failed check" if problem else "kept", problem, notes, entry, simulated, unread)
 
 
 def _refuse_loss(site: str, stored: writer.Entry, record: Record, step: Step) -> None:
@@ -145,7 +180,7 @@ def _why_nothing(outcomes: list[_Outcome]) -> str:
     ranked = sorted(outcomes, key=lambda outcome: outcome.status != "refused")
     reasons = list(dict.fromkeys(outcome.reason for outcome in ranked))
     if not reasons:
-        return "No tower tables were found. Give CSV or Parquet files with a TIMESTAMP_START or DATE column."
+        return "No tower data was found, at most site metadata. Add the downloads or tables that hold the fluxes."
     rest = [f"... and {len(reasons) - 5} more."] if len(reasons) > 5 else []
     return "\n  ".join(["No site could be ingested.", *reasons[:5], *rest])
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from fluxnets.errors import UserError
-from fluxnets.timeaxis import Step
+from fluxnets.timeaxis import HOURS, Step
 from fluxnets.variables import Flag
 
 
@@ -79,6 +80,15 @@ def _joined(one: str, other: str) -> str:
     return ", ".join(dict.fromkeys(part for text in (one, other) for part in text.split(", ") if part))
 
 
+class Rank(IntEnum):
+    """Which of a site's files gives a value that several have: the lowest."""
+
+    ONEFLUX = 0
+    OTHER = 1
+    RAW = 2  # neither screened nor filled by a network
+    DERIVED = 3
+
+
 @dataclass
 class Reading:
     """What one file holds for one site, on the file's own step."""
@@ -90,6 +100,11 @@ class Reading:
     series: dict[str, Series] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     utc: bool = False  # the intervals are in UTC, and are yet to be moved to the site's standard time
+    rank: Rank = Rank.OTHER
+
+    def precedence(self) -> tuple[float, ...]:
+        """Sorts a site's readings, best first: by rank, the finer, the one that ends later, the longer."""
+        return self.rank, HOURS[self.step], -self.stop, self.first
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
-"""Site tables: where each tower stands, and whatever else the user knows of it."""
+"""Where each tower stands, and whatever else is known of it, from site tables, BADM, site lists and data files."""
 
 import math
 import re
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from fluxnets import timeaxis
 from fluxnets.errors import UserError, suggest
 from fluxnets.towers import columns
 from fluxnets.towers.tables import Rows, Table
@@ -16,17 +17,66 @@ Facts = dict[str, Any]
 _RANGES = {"lat": (-90, 90), "lon": (-180, 360), "elevation": (-500, 9000), "utc_offset": (-12, 14)}
 _SAME_PLACE = {"lat": 0.01, "lon": 0.01, "elevation": 100}  # tables round differently
 _SIMULATED = {"1": 1, "TRUE": 1, "YES": 1, "0": 0, "FALSE": 0, "NO": 0}
+#: Where a fact may come from. For each field the first that has it wins.
+_ORIGINS = _OWN, _BADM, _LIST, _FILE = "site table", "BADM", "site list", "data file"
+_PUBLISHED = ("lat", "lon", "elevation", "utc_offset", "igbp", "citation")
+_WORTH_A_NOTE = {"lat": 0.05, "lon": 0.05, "utc_offset": 0}
+_FIELDS = {key: field for field, keys in columns.SITE_FIELDS.items() for key in keys}
 
 
 class SiteTables:
-    """The site tables of one ingest. A fault in a row costs only that site."""
+    """The site metadata of one ingest. A fault in a row of the user's table costs only that site."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, list[tuple[str, Facts | UserError]]] = {}
-        #: Each site's name as its table spells it, by its upper-case form.
+        self._rows: dict[str, list[tuple[str, str, Facts | UserError]]] = defaultdict(list)
+        #: Each site's name as it was first spelt, by its upper-case form.
         self.names: dict[str, str] = {}
+        #: The number of tables added.
+        self.count = 0
+
+    def spelling(self, site: str) -> str:
+        return self.names.setdefault(site.upper(), site)
 
     def add(self, table: Table, site_column: str) -> None:
+        """A table without time: BADM, the Shuttle's list or the user's own."""
+        if {"VARIABLE", "DATAVALUE"} <= table.headings.keys():
+            self._add_badm(table, site_column)
+        elif {"DATA_HUB", "FLUXNET_PRODUCT_NAME"} & table.headings.keys():
+            self.add_columns(table, site_column, origin=_LIST)
+        else:
+            self._add_users(table, site_column)
+        self.count += 1
+
+    def add_own(self, site: str, file: str, facts: Facts, origin: str = _FILE) -> None:
+        """Published facts of one site. What is implausible among them is passed over."""
+        usable = {field: _plausible(field, facts[field]) for field in _PUBLISHED if field in facts}
+        usable |= {field: value for field, value in facts.items() if field not in _PUBLISHED}
+        self._rows[self.spelling(site)].append((origin, file, usable))
+
+    def add_columns(self, table: Table, site_column: str, site: str = "", origin: str = _FILE) -> None:
+        """The first values, for each site, of any columns of metadata. `site` stands in for a site column."""
+        if keys := [key for key in table.headings if _FIELDS.get(key) in _PUBLISHED]:
+            rows = table.read([*keys, *filter(None, [site_column])])
+            sites = rows.text(site_column) if site_column else np.full(len(rows), site)
+            facts: dict[str, Facts] = defaultdict(dict)
+            for key in keys:
+                texts = rows.text(key)
+                for name, text in texts.mask(texts.str.fullmatch(r"(-9999[.,0]*)?")).groupby(sites).first().items():
+                    facts[str(name)].setdefault(_FIELDS[key], text)
+            for name in facts:
+                self.add_own(name, table.file.label, facts[name], origin)
+
+    def _add_badm(self, table: Table, site_column: str) -> None:
+        keys = (site_column, "VARIABLE", "DATAVALUE")
+        rows = table.read(keys)
+        facts: dict[str, Facts] = defaultdict(dict)
+        for site, variable, text in zip(*(rows.text(key).tolist() for key in keys), strict=True):
+            if site and text and (field := _FIELDS.get(variable.upper(), "")) in _PUBLISHED:
+                facts[site].setdefault(field, text)  # a tower that was moved has several locations
+        for site in facts:
+            self.add_own(site, table.file.label, facts[site], _BADM)
+
+    def _add_users(self, table: Table, site_column: str) -> None:
         rows = table.read(list(table.headings))
         fields = {columns.first_of(keys, table.headings): field for field, keys in columns.SITE_FIELDS.items()}
         reserved = {"SITE", *map(columns.key, (*columns.SITE_FIELDS, *columns.BOOKKEEPING))}
@@ -35,6 +85,8 @@ class SiteTables:
             if key != site_column and (key in fields or key not in reserved):
                 content[key] = fields.get(key) or columns.tidy(heading), _cells(rows, key, fields.get(key))
         for row, name in enumerate(rows.text(site_column)):
+            if "\ufffd" in name:
+                raise rows.fault(site_column, row, "has letters that are not UTF-8. Save the table as UTF-8.")
             if name:
                 facts: Facts | UserError
                 try:
@@ -43,36 +95,57 @@ class SiteTables:
                     }
                 except UserError as error:
                     facts = error
-                self._rows.setdefault(self.names.setdefault(name.upper(), name), []).append((table.path.name, facts))
+                self._rows[self.spelling(name)].append((_OWN, table.file.label, facts))
 
-    def facts(self, site: str, step: str) -> tuple[Facts, list[str]]:
-        """All that the tables say of a site, and notes; an error if that is too little to use it."""
-        if site not in self._rows:
-            if self._rows:
-                raise UserError(f"{site} has no coordinates: no site table lists it. Add a row for it.")
-            raise UserError(
-                f"{site} has no coordinates. Add a site table with the columns "
-                "SITE_ID, LOCATION_LAT, LOCATION_LONG, IGBP and UTC_OFFSET."
-            )
+    def position(self, site: str) -> Facts:
+        """As `facts`, but empty if they are at fault."""
+        with suppress(UserError):
+            return self.facts(site)[0]
+        return {}
+
+    def facts(self, site: str) -> tuple[Facts, list[str]]:
+        """All that is known of a site, and notes; an error if that is too little to use it."""
         known: Facts = {}
-        for file, facts in self._rows[site]:
+        notes = []
+        for origin, file, facts in sorted(self._rows.get(site, []), key=lambda row: _ORIGINS.index(row[0])):
             if isinstance(facts, UserError):
                 raise facts
             for field, value in facts.items():
-                if value is not None and not _agree(field, known.setdefault(field, value), value):
+                if value is None:
+                    continue
+                if field not in known:
+                    known |= {field: value, "utc_offset_source": origin} if field == "utc_offset" else {field: value}
+                    if "\ufffd" in str(value):
+                        notes.append(f"{field} lost letters that are not UTF-8: save {file} as UTF-8 to keep them")
+                elif origin == _OWN and not _agree(field, known[field], value):
                     raise UserError(
                         f"{site} is listed twice, with {field} {known[field]} and, in {file}, {value}. Keep one."
                     )
-        for field in ("lat", "lon"):
-            if field not in known:
-                raise UserError(f"{site} has no coordinates. Fill in its {columns.SITE_FIELDS[field][0]} in {file}.")
-        notes = [] if "igbp" in known else ["no IGBP class"]
-        if "utc_offset" not in known:
-            if timeaxis.is_subdaily(step):
-                raise UserError(f"{site} has no UTC offset, which places the sun. Fill in its UTC_OFFSET in {file}.")
-            known["utc_offset"] = float(round(known["lon"] / 15))  # whole days hardly depend on it
-            notes.append("UTC offset taken from longitude")
-        return known, notes
+                elif field in _WORTH_A_NOTE and abs(known[field] - value) > _WORTH_A_NOTE[field]:
+                    notes.append(f"{field} {known[field]:g} is used, not the {value:g} of {file}")
+        if not {"lat", "lon"} <= known.keys():
+            cause = ": no site table lists it" if self.count and site not in self._rows else ""
+            raise UserError(
+                f"{site} has no coordinates{cause}. Add its BIF file, or a site table with the columns "
+                "SITE_ID, LOCATION_LAT, LOCATION_LONG, IGBP and UTC_OFFSET."
+            )
+        return known, notes + ([] if "igbp" in known else ["no IGBP class"])
+
+
+def _plausible(field: str, value: Any) -> Any:
+    text = str(value).strip()
+    if field == "igbp":
+        return text.upper() if text.upper() in IGBP else None
+    if field not in _RANGES:
+        return text if isinstance(value, str) and text else None
+    with suppress(ValueError):
+        return _in_range(field, float(text.replace(",", ".")))
+    return None
+
+
+def _in_range(field: str, value: float) -> float | None:
+    low, high = _RANGES[field]
+    return value - 360 * (field == "lon" and value > 180) if low <= value <= high else None
 
 
 def _agree(field: str, one: Any, other: Any) -> bool:
@@ -97,7 +170,7 @@ def _checked(rows: Rows, key: str, row: int, field: str, cell: Any) -> Any:
         value = float(rows.take(np.array([row])).numbers(key)[0]) if isinstance(cell, str) else cell
         if value < low or value > high:
             raise rows.fault(key, row, f"lies outside {low} to {high}. Correct it.")
-        return None if math.isnan(value) else value - 360 * (field == "lon" and value > 180)
+        return _in_range(field, value)
     if field == "igbp":
         if cell.upper() not in IGBP:
             raise rows.fault(key, row, f"is not an IGBP code. {suggest(cell, IGBP)}")

@@ -1,43 +1,31 @@
-"""Finding the files, telling what each is, and which sites it is about."""
+"""Telling what each file is, and which sites it is about."""
 
-import hashlib
-import os
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from fluxnets.errors import UserError
-from fluxnets.towers import columns, fluxnet, tables
-from fluxnets.towers.record import Reading
+from fluxnets.errors import UserError, listing, suggest
+from fluxnets.towers import columns, covariates, editions, files, fluxnet, formats, matching, netcdf, tables
+from fluxnets.towers.columnmap import ColumnMap
+from fluxnets.towers.files import File
+from fluxnets.towers.record import NotTowerData, Offer, Reading
 from fluxnets.towers.sites import SiteTables
 from fluxnets.variables import describe
 
-_CONVERT = "Convert it to a CSV or Parquet table with FLUXNET's column names and units."
-# Files that are not read: a pattern for the name, columns that give the format away, the verdict, and why.
-_NOT_READ = (
-    (r"\.(zip|gz|tar|7z)$", (), "refused", "is an archive. Unpack it."),
-    (r"\.xlsx?$", (), "refused", "is a workbook. Save it as CSV."),
-    (r"\.(nc4?|cdf)$", (), "refused", f"is NetCDF. {_CONVERT}"),
-    (r"_BASE_H[HR]_", (), "refused", f"is an AmeriFlux BASE file. {_CONVERT}"),
-    (r"eddypro_", ("FILENAME_HF",), "refused", f"is EddyPro output. {_CONVERT}"),
-    (r"_AUX(METEO|NEE)_|VARINFO", (), "skipped", "describes the processing, and holds no time series."),
-    (r"_(WW|YY)_\d{4}", (), "skipped", "holds weeks or years. The finer files of its download are read instead."),
-    (r"_BIF_", ("DATAVALUE",), "skipped", "holds BADM metadata. Give a site table with one row per site."),
+log = logging.getLogger(__name__)
+_TO_MEND = (
+    (r"\.(tar|tgz|tar\.gz|7z|rar)$", "is an archive other than a zip. Unpack it."),
+    (r"\.(xls|ods)$", "is a workbook in a format that is not read. Save it as xlsx or CSV."),
 )
-_SITE_CODE = re.compile(r"(?<![A-Za-z0-9-])[A-Z]{2}-[A-Za-z0-9]{3}(?![A-Za-z0-9])")
-
-
-@dataclass(frozen=True)
-class File:
-    path: Path
-
-    @cached_property
-    def digest(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+_NO_TIME = (
+    "has no time column such as TIMESTAMP_START or DATE, and is no site table. "
+    "Rename the column, or describe the table with --map; text must not be UTF-16, but UTF-8."
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +35,7 @@ class Source:
     file: File
     read: Callable[[], Reading]
     has_flux: bool
+    column_map: ColumnMap | None = None
 
 
 @dataclass
@@ -56,92 +45,193 @@ class Survey:
     site_tables: SiteTables = field(default_factory=SiteTables)
     sources: dict[str, list[Source]] = field(default_factory=lambda: defaultdict(list))
     #: The files that are not read, each with its status and the reason.
-    passed_over: list[tuple[Path, str, str]] = field(default_factory=list)
+    passed_over: list[tuple[File, str, str]] = field(default_factory=list)
 
 
-def survey(paths: Sequence[Path]) -> Survey:
-    """Sort the files, and those under the folders, into site tables, each site's sources, and the rest."""
-    found, dated = Survey(), []
-    for path in _files(paths):
+def status_of(error: UserError) -> str:
+    return "skipped" if isinstance(error, NotTowerData) else "refused"
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn any failure into a `UserError` about one file or site, so that it costs no other."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        log.debug("Failure in %s", name, exc_info=True)
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+        raise UserError(f"{name} cannot be read ({cause}). Check that it is complete, or download it again.") from error
+
+
+def survey(paths: Sequence[Path], maps: Sequence[ColumnMap], scratch: Path) -> Survey:
+    """Sort the files into site metadata, each site's sources, and the rest. Sources may refer to `scratch`."""
+    surveyor = _Surveyor(paths, maps, scratch)
+    surveyor.visit(files.find(paths))
+    surveyor.check_maps()
+    return surveyor.assign()
+
+
+class _Surveyor:
+    def __init__(self, paths: Sequence[Path], maps: Sequence[ColumnMap], scratch: Path) -> None:
+        self.named, self.maps, self.scratch = set(paths), maps, scratch
+        self.marks = {key for column_map in maps for key in column_map.keys}
+        self.found = Survey()
+        self.listed: dict[str, str] = {}  # the sites that metadata names, by their upper-case form
+        self.dated: list[tuple[tables.Table, formats.Layout]] = []
+        self.offered: list[tuple[File, list[Offer]]] = []
+
+    def visit(self, siblings: list[File]) -> None:
+        needless = editions.needless(siblings)
+        for file in siblings:
+            with self._guard(file):
+                if file in needless:
+                    raise NotTowerData(needless[file])
+                inside = files.contents(file, self.scratch)
+                if inside is None:
+                    self._open(file)
+                elif not (inside and all(map(_is_netcdf, inside)) and self._offer(file, netcdf.offers)):
+                    self._visit_inside(file, inside)
+
+    @contextmanager
+    def _guard(self, file: File) -> Iterator[None]:
         try:
-            table = _open(path, found, named=path in paths)
-            if table and columns.first_of(columns.STAMPS, table.headings):
-                dated.append(table)
-            elif table:
-                found.site_tables.add(table, _site_table_column(table))
+            with blaming(file.label):
+                yield
         except UserError as error:
-            found.passed_over.append((path, "refused", str(error)))
-    names = dict(found.site_tables.names)
-    for table in dated:
-        file = File(table.path)
-        has_flux = any(describe(name).kind == "flux" for name in columns.choose(table.headings))
-        try:
-            for site, read in _readers(table, found.site_tables.names).items():
-                found.sources[names.setdefault(site.upper(), site)].append(Source(file, read, has_flux))
-        except UserError as error:
-            found.passed_over.append((table.path, "refused", str(error)))
-    return found
+            self.found.passed_over.append((file, status_of(error), str(error)))
 
-
-def _files(paths: Sequence[Path]) -> list[Path]:
-    files: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Check the path.")
-        for file in sorted(_walk(path)) if path.is_dir() else [path]:
-            files.setdefault(file.resolve(), file)
-    return list(files.values())
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    """Every file under a folder, but for hidden ones and the insides of Zarr stores."""
-    for parent, folders, files in os.walk(folder):
-        if {".zgroup", "zarr.json"}.isdisjoint(files):
-            folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-            yield from (Path(parent, name) for name in files if not name.startswith((".", "~$")))
-        else:
-            folders.clear()
-
-
-def _open(path: Path, found: Survey, *, named: bool) -> tables.Table | None:
-    """The file's table; None, with an entry in `found.passed_over`, if it is not to be read."""
-    is_table = path.suffix.lower() in tables.PARQUET + tables.TEXT
-    verdict = next((row[2:] for row in _NOT_READ if re.search(row[0], path.name, re.IGNORECASE)), None)
-    table = tables.open_table(path) if is_table and not verdict else None
-    if table:
-        verdict = next((row[2:] for row in _NOT_READ if columns.first_of(row[1], table.headings)), None)
-    elif not verdict and is_table:
-        reason = (
-            "has no header with TIMESTAMP_START, TIMESTAMP, DATE or SITE_ID. Name those columns, and save it as UTF-8."
+    def _visit_inside(self, container: File, inside: list[File]) -> None:
+        """What a zip or workbook holds beside its data goes unreported, unless it holds no data."""
+        report, series, listed = (
+            self.found.passed_over,
+            len(self.dated) + len(self.offered),
+            self.found.site_tables.count,
         )
-        verdict = "refused" if named or path.suffix.lower() != ".txt" else "skipped", reason
-    elif not verdict:
-        verdict = "refused" if named else "skipped", "is not a CSV or Parquet table."
-    if verdict:
-        found.passed_over.append((path, verdict[0], f"{path.name} {verdict[1]}"))
-    return None if verdict else table
+        start, is_workbook = len(report), any(file.is_sheet for file in inside)
+        self.visit(inside)
+        skipped = [reason for _, status, reason in report[start:] if status == "skipped"]
+        report[start:] = [row for row in report[start:] if row[1] != "skipped"]
+        if len(report) > start or len(self.dated) + len(self.offered) > series:
+            return
+        if self.found.site_tables.count == listed:
+            kind = NotTowerData if container.parent or not is_workbook else UserError
+            raise kind(" ".join(skipped[:3]) or f"{container.label} holds no files. Download it again.")
+        if not is_workbook:
+            raise NotTowerData(
+                f"{container.label} holds only site metadata, which is used. "
+                "Its table of fluxes (a BASE, FULLSET or FLUXMET file) is missing: download that too."
+            )
+
+    def _open(self, file: File) -> None:
+        for pattern, reason in _TO_MEND:
+            if re.search(pattern, file.name, re.IGNORECASE):
+                raise (NotTowerData if file.parent else UserError)(f"{file.label} {reason}")
+        is_named = not file.parent and file.path in self.named
+        is_parquet = file.name.lower().endswith(tables.PARQUET)
+        if is_parquet or file.is_sheet or re.search(r"\.(csv|tsv|txt|dat)\b", file.name, re.IGNORECASE):
+            table = tables.open_table(file.on_disk(self.scratch) if is_parquet else file, self.marks)
+            layout = table and formats.layout_of(table, self.maps)
+            undecided = not layout or (layout.time.stamp == "DATE" and not layout.column_map)
+            if undecided and not (is_parquet or file.is_sheet) and self._offer(file, covariates.offers):
+                return
+            if table and layout:
+                self.dated.append((table, layout))
+            elif table and (column := _site_table_column(table)):
+                self.found.site_tables.add(table, column)
+            elif table or is_named or not (file.parent or file.name.lower().endswith(".txt")):
+                raise UserError(f"{file.label} {_NO_TIME}")
+            else:
+                raise NotTowerData(f"{file.label} {_NO_TIME}")
+        elif (file.member and not _is_netcdf(file)) or not self._offer(file, netcdf.offers):
+            raise (UserError if is_named else NotTowerData)(f"{file.label} is not a table, zip, workbook or NetCDF.")
+
+    def _offer(self, file: File, reader: Callable[[Path], list[Offer] | None]) -> bool:
+        offers = reader(file.on_disk(self.scratch).path)
+        if offers is not None:
+            self.offered.append((file, offers))
+        return offers is not None
+
+    def check_maps(self) -> None:
+        """A column that a map names and no table has is a misspelling, which would otherwise pass for a gap."""
+        for column_map in self.maps:
+            seen = {key for table, layout in self.dated if layout.column_map is column_map for key in table.headings}
+            if not seen:
+                pattern = f"matches '{column_map.files}' and " if column_map.files else "of no published format "
+                raise UserError(
+                    f"No table {pattern}has the column map's columns ({listing(sorted(column_map.keys))}). "
+                    "Check their spelling, and the map's `files`."
+                )
+            for key in sorted(column_map.keys - seen):
+                raise UserError(f"The column map names {key}, which none of its tables has. {suggest(key, seen)}")
+
+    def assign(self) -> Survey:
+        self.listed = dict(self.found.site_tables.names)
+        for table, layout in self.dated:
+            with self._guard(table.file):
+                self._assign_table(table, layout)
+        unplaced = []
+        for file, offers in self.offered:
+            unplaced.append((file, [offer for offer in offers if not offer.has_flux]))
+            for offer in (offer for offer in offers if offer.has_flux):
+                self._add_offer(file, offer)
+        with_flux = [site for site, own in self.found.sources.items() if any(source.has_flux for source in own)]
+        towers = {site: self.found.site_tables.position(site) for site in with_flux or self.found.sources}
+        for file, offers in unplaced:
+            with self._guard(file):
+                self._place(file, offers, towers)
+        return self.found
+
+    def _assign_table(self, table: tables.Table, layout: formats.Layout) -> None:
+        site_tables, readers = self.found.site_tables, {}
+        sites = set(table.read([layout.site_column]).text(layout.site_column)) - {""} if layout.site_column else None
+        if sites is not None and len(sites) != 1:
+            readers = fluxnet.split(table, layout)
+        else:
+            site = sites.pop() if sites else layout.site or self._site_of(table.file)
+            readers[site] = partial(fluxnet.read, table, layout)
+        has_flux = any(describe(name).kind == "flux" for name in layout.columns)
+        for site, read in readers.items():
+            self.found.sources[site_tables.spelling(site)].append(Source(table.file, read, has_flux, layout.column_map))
+        if has_flux:
+            site_tables.add_columns(table, layout.site_column, next(iter(readers)))
+
+    def _site_of(self, file: File) -> str:
+        return matching.named_site(file, self.listed) or matching.fallback_site(file)
+
+    def _add_offer(self, file: File, offer: Offer) -> None:
+        site = self.found.site_tables.spelling(offer.site or self._site_of(file))
+        self.found.site_tables.add_own(site, file.label, offer.facts)
+        self.found.sources[site].append(Source(file, offer.read, offer.has_flux))
+
+    def _place(self, file: File, offers: list[Offer], towers: dict[str, dict]) -> None:
+        """Give each tower the covariates that carry its name or lie beside it, and the grid cell nearest to it."""
+        named = matching.named_site(file, self.found.site_tables.names)
+        named = named and self.found.site_tables.spelling(named)
+        cells = [offer for offer in offers if not offer.site]
+        for offer in (offer for offer in offers if offer.site):
+            beside = [named] if named in towers and len(offers) == 1 else []
+            beside += matching.near(offer.facts, towers, matching.FOOTPRINT)
+            is_listed = offer.site.upper() in self.found.site_tables.names
+            self._add_offer(file, replace(offer, site=beside[0], facts={}) if beside and not is_listed else offer)
+        is_camera = re.search(r"_[13]day", file.name)
+        reach = matching.FOOTPRINT if is_camera else matching.CELL
+        served = [named] if named else [site for cell in cells for site in matching.near(cell.facts, towers, reach)]
+        if cells and not served:
+            raise NotTowerData(f"{file.label} lies near no tower that was given. Put the site's name in the file's.")
+        for site in dict.fromkeys(served if cells else ()):
+            distances = [matching.distance(cell.facts, towers.get(site, {})) for cell in cells]
+            for cell, distance in zip(cells, distances, strict=True):
+                if distance == min(distances):  # a download may split one cell's variables over several files
+                    self._add_offer(file, replace(cell, site=site, facts={}))
 
 
-def _site_table_column(table: tables.Table) -> str:
+def _is_netcdf(file: File) -> bool:
+    return file.name.lower().endswith((".nc", ".nc4", ".cdf"))
+
+
+def _site_table_column(table: tables.Table) -> str | None:
     if any(describe(key).kind == "flux" or key.endswith("_F") for key in table.headings):
-        raise UserError(f"{table.path.name} has tower data but no time column. Name that TIMESTAMP_START or DATE.")
-    return next(key for key in columns.SITE if key in table.headings)
-
-
-def _readers(table: tables.Table, known: dict[str, str]) -> dict[str, Callable[[], Reading]]:
-    if column := columns.first_of(columns.SITE, table.headings):
-        sites = set(table.read([column]).text(column).unique()) - {""}
-        if len(sites) != 1:
-            return fluxnet.split(table, column)
-        return {sites.pop(): partial(fluxnet.read, table)}
-    return {_site_in_name(table.path, known): partial(fluxnet.read, table)}
-
-
-def _site_in_name(path: Path, known: dict[str, str]) -> str:
-    """The longest listed site that the file's name holds as a word; else a FLUXNET site code; else the whole name."""
-    stem = path.stem.upper()
-    held = [site for site in known if site in stem and re.search(rf"(?<![^\W_]){re.escape(site)}(?![^\W_])", stem)]
-    if held:
-        return known[max(held, key=len)]
-    code = _SITE_CODE.search(path.stem)
-    return code[0] if code else path.stem
+        return None
+    return columns.first_of(columns.SITE, table.headings)

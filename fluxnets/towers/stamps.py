@@ -9,7 +9,8 @@ import pyarrow as pa
 from fluxnets import timeaxis
 from fluxnets.errors import UserError
 from fluxnets.timeaxis import Step
-from fluxnets.towers.columns import CLOCK, END, STAMPS, START, first_of
+from fluxnets.towers.columnmap import Time
+from fluxnets.towers.columns import END, START
 from fluxnets.towers.tables import Rows
 
 YEARS = (1900, 2100)  # a stray year beyond these would stretch every array of the store
@@ -23,31 +24,60 @@ _DATES = (
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
-def stamp_column(rows: Rows) -> str:
-    return first_of(STAMPS, rows.data.column_names) or START
+def times_of(rows: Rows, time: Time) -> np.ndarray:
+    """Each row's time as datetime64[s]."""
+    times = parse(rows, time.stamp, time) if time.stamp else _from_parts(rows, time)
+    if time.clock:
+        clock = rows.text(time.clock).str.replace(r"^(\d{1,2}):?(\d\d)$", r"\1:\2:00", regex=True)
+        offsets = pd.to_timedelta(clock.where(clock.str.contains(":")), errors="coerce").to_numpy("timedelta64[s]")
+        if np.isnat(offsets).any():
+            raise rows.fault(time.clock, np.isnat(offsets).argmax(), "is not a time of day. Write it as HH:MM.")
+        times = times + offsets
+    return times
 
 
-def parse(rows: Rows, key: str) -> np.ndarray:
-    """A column of stamps as datetime64[s]."""
+def parse(rows: Rows, key: str, time: Time | None = None) -> np.ndarray:
+    """A column of stamps as datetime64[s]. `time` may give their format and zone."""
+    time = time or Time(stamp=key)
     kind = rows.data[key].type
-    if pa.types.is_timestamp(kind) and not kind.tz:
-        times = rows.data[key].to_pandas().dt.round("s").to_numpy("datetime64[s]")
+    if pa.types.is_timestamp(kind) and (not kind.tz or time.utc):
+        times = rows.data[key].cast(pa.timestamp(kind.unit)).to_pandas().dt.round("s").to_numpy("datetime64[s]")
+    elif time.format:
+        times = _in_form(rows.text(key), time.format)
     else:
         try:
             digits = None if pa.types.is_temporal(kind) else rows.data[key].cast(pa.float64(), safe=False).to_numpy()
         except pa.ArrowException:
             digits = None
-        times = _from_text(rows, key) if digits is None else _from_digits(digits)
-    if key == "DATE" and CLOCK in rows.data.column_names:
-        clock = rows.text(CLOCK).str.replace(r"^(\d{1,2}):?(\d\d)$", r"\1:\2:00", regex=True)
-        offsets = pd.to_timedelta(clock.where(clock.str.contains(":")), errors="coerce").to_numpy("timedelta64[s]")
-        if np.isnat(offsets).any():
-            raise rows.fault(CLOCK, np.isnat(offsets).argmax(), "is not a time of day. Write it as HH:MM.")
-        times = times + offsets
+        times = _from_text(rows, key, time.utc) if digits is None else _from_digits(digits)
     valid = (times >= np.datetime64(str(YEARS[0]))) & (times < np.datetime64(str(YEARS[1] + 1)))
     if not valid.all():
-        raise rows.fault(key, valid.argmin(), _NOT_A_TIME)
+        complaint = (
+            f"does not fit the map's time.format, {time.format}. Correct either." if time.format else _NOT_A_TIME
+        )
+        raise rows.fault(key, valid.argmin(), complaint)
     return times
+
+
+def _from_parts(rows: Rows, time: Time) -> np.ndarray:
+    def part(key: str, what: str, low: int, high: int | np.ndarray, *, whole: bool = True) -> np.ndarray:
+        values = rows.numbers(key) if key else np.full(len(rows), low)
+        if key and key == time.hour and not time.minute and np.median(values) >= 100:  # HHMM
+            values = np.where(values % 100 < 60, values // 100 + values % 100 / 60, np.nan)
+        valid = (values >= low) & (values <= high) & ((values % 1 == 0) | (not whole))
+        if not valid.all():
+            raise rows.fault(key, valid.argmin(), f"is not {what}. Correct it, or describe the time with --map.")
+        return values.astype(np.int64) if whole else values
+
+    years = part(time.year, f"a year between {YEARS[0]} and {YEARS[1]}", *YEARS)
+    months = ((years - 1970) * 12 + part(time.month, "a month", 1, 12) - 1).astype("datetime64[M]")
+    starts = months.astype("datetime64[D]")
+    if time.day_of_year:
+        days = part(time.day_of_year, "a whole day of the year", 1, 367)  # the year's last interval ends in the next
+    else:
+        days = part(time.day, "a day of its month", 1, ((months + 1).astype("datetime64[D]") - starts) // _DAY)
+    minutes = 60 * part(time.hour, "an hour", 0, 24, whole=False) + part(time.minute, "a minute", 0, 59)
+    return (starts + (days - 1)).astype("datetime64[s]") + np.round(60 * minutes).astype(np.int64)
 
 
 def _from_digits(digits: np.ndarray) -> np.ndarray:
@@ -69,10 +99,13 @@ def _from_digits(digits: np.ndarray) -> np.ndarray:
     return np.where(real, days.astype("datetime64[s]") + seconds, np.datetime64("NaT", "s"))
 
 
-def _from_text(rows: Rows, key: str) -> np.ndarray:
+def _from_text(rows: Rows, key: str, utc: bool) -> np.ndarray:
     text = rows.text(key).str.replace("[ \u00a0\u202f]+", " ", regex=True)
+    text = text.str.replace(r" ?(Z|UTC|\+00:?00)$", "", regex=True) if utc else text
     if (zoned := text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d:?(?:\d\d)?)$")).any():
-        raise rows.fault(key, zoned.argmax(), "names a time zone. Give the site's local standard time, without a zone.")
+        raise rows.fault(
+            key, zoned.argmax(), "names a time zone. Give local standard time, or set time.utc with --map."
+        )
     sample = text.iloc[len(text) // 2]
     if sample.isdigit():
         return _from_digits(pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan))
@@ -95,9 +128,10 @@ def _in_form(text: pd.Series, form: str) -> np.ndarray:
     return pd.to_datetime(text, format=form, errors="coerce").to_numpy("datetime64[s]")
 
 
-def step_of_dates(rows: Rows, times: np.ndarray) -> Step | None:
+def step_of_dates(rows: Rows, time: Time, times: np.ndarray) -> Step | None:
     """The step of a table that has at most one stamp a day; None if it has more."""
-    if re.fullmatch(r"\d{4}-?\d\d", rows.take(np.arange(1)).text(stamp_column(rows)).iloc[0]):
+    first = rows.take(np.arange(1)).text(time.keys[0]).iloc[0]
+    if (time.month and not time.day) or (re.fullmatch(r"\d{4}-?\d\d", first) and not time.format):
         return "1MS"
     times = np.unique(times)
     days = times.astype("datetime64[D]")
@@ -116,9 +150,9 @@ def step_of_dates(rows: Rows, times: np.ndarray) -> Step | None:
     return "1D"
 
 
-def intervals(rows: Rows, times: np.ndarray, step: Step | None) -> tuple[Step, np.ndarray, list[str]]:
+def intervals(rows: Rows, time: Time, times: np.ndarray, step: Step | None) -> tuple[Step, np.ndarray, list[str]]:
     """The step of one site's rows, the number of each row's interval, and notes. `step` is from `step_of_dates`."""
-    key, name = stamp_column(rows), rows.table.path.name
+    key, name = time.keys[-1], rows.table.file.label
     notes: list[str] = []
     gaps = np.diff(times).astype(np.int64)
     if (gaps <= 0).any():
@@ -128,23 +162,29 @@ def intervals(rows: Rows, times: np.ndarray, step: Step | None) -> tuple[Step, n
         if gaps[row - 1] == 0:
             raise rows.fault(key, row, "repeats the stamp before it. Keep one row per interval.")
         raise rows.fault(key, row, "is earlier than the stamp before it. Sort the rows by time.")
-    lengths = (parse(rows, END) - times).astype(np.int64) if key == START and END in rows.data.column_names else None
+    lengths = (
+        (parse(rows, END, time) - times).astype(np.int64) if key == START and END in rows.data.column_names else None
+    )
     if step and (lengths is None or not 0 < lengths[0] < 86340):
-        if key == END:
+        if time.marks == "end":
             raise UserError(f"{name} has only the ends of its days or months. Give their starts, as {START}.")
         return step, timeaxis.index_of(times, step), notes
     seconds = np.sort(gaps if lengths is None else lengths)
     minutes = (seconds[len(seconds) // 2] if lengths is not None else seconds[0]) / 60 if len(seconds) else 0
     if minutes not in _SUBDAILY:
-        raise UserError(f"{name} has steps of {minutes:g} minutes. Average it to 30 minutes, hours or days.")
+        length = f"{minutes * 60:g} seconds" if 0 < minutes < 1 else f"{minutes:g} minutes"
+        raise UserError(f"{name} has steps of {length}. Average it to 30 minutes, hours or days.")
     step = _SUBDAILY[int(minutes)]
     if lengths is not None and (odd := lengths != minutes * 60).any():
         raise rows.fault(END, odd.argmax(), f"is not {minutes:g} minutes after its start. Keep one step to a file.")
     index = timeaxis.index_of(times, step)
     if (astray := timeaxis.start_of(index, step) != times).any():
         raise rows.fault(key, astray.argmax(), f"does not lie on the clock's {step} marks. Correct the stamps.")
-    if key not in (START, END):
+    if not time.marks:
         if times[-1] == times[-1].astype("datetime64[D]") and times[0] != times[0].astype("datetime64[D]"):
-            raise UserError(f"{name} ends at midnight, so {key} may mark interval ends. Rename it {END} or {START}.")
+            raise UserError(
+                f"{name} ends at midnight, so {key} may mark interval ends. "
+                f"Rename it {END} or {START}, or set time.marks with --map."
+            )
         notes.append(f"{key} taken as the start of each interval")
-    return step, index - (key == END), notes
+    return step, index - (time.marks == "end"), notes

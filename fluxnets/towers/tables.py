@@ -2,10 +2,10 @@
 
 import csv
 import io
-from collections import Counter
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -18,99 +18,149 @@ import pyarrow.parquet
 
 from fluxnets.errors import UserError
 from fluxnets.towers import columns
+from fluxnets.towers.files import File
 
-PARQUET, TEXT = (".parquet", ".pq"), (".csv", ".tsv", ".txt")
+PARQUET, TEXT = (".parquet", ".pq"), (".csv", ".tsv", ".txt", ".dat")
+_BLOCK_BYTES = 2**22
+_MOST_BYTES = 1e9  # of the columns that are read; those of a table of 372 MB take a quarter of this
 _HEAD_BYTES = 2**18  # the header must lie within these
 _EMPTY = ["", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-"]
 _TWO_MARKS = "may hold a decimal mark or a thousands separator. Save the table with decimal points only."
-_MISSING_CODES = np.array([-9999, -99999, -9999.9, -6999], np.float32)
+_MISSING_CODES = (-9999, -99999, -9999.9, -6999)
 
 
 @dataclass(frozen=True)
 class Table:
     """A file whose header has been found. `headings` maps each column's key to its spelling in the file."""
 
-    path: Path
+    file: File
+    keys: tuple[str, ...]  # of the whole header line
     headings: dict[str, str]
-    cells: tuple[str, ...]  # the whole header line
     delimiter: str = ""
-    lines_above: int = 0
+    lines_above: int = 0  # above the first row of data
+    title: str = ""  # the lines above the header
+    units: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
     def read(self, keys: Collection[str]) -> "Rows":
         """The given columns, without the rows in which all of them are empty."""
-        with _reading(self.path):
+        for key in keys:
+            if (count := self.keys.count(key)) != 1:
+                raise UserError(f"{self.file.label} has {count} columns named {key}. It needs exactly one.")
+        with _reading(self.file):
             if self.delimiter:
                 data = self._read_text(keys)
             else:
-                data = pyarrow.parquet.ParquetFile(self.path).read([self.headings[key] for key in keys])
+                data = pyarrow.parquet.ParquetFile(self.file.path).read([self.headings[key] for key in keys])
             data = data.rename_columns(list(keys))
             used = np.zeros(len(data), bool)
             for column in data.columns:
-                used |= column.is_valid().to_numpy()
+                if not used.all():
+                    used |= column.is_valid().to_numpy()
         return Rows(self, data, np.arange(len(data))).take(np.flatnonzero(used))
 
     def _read_text(self, keys: Collection[str]) -> pa.Table:
-        names = [str(position) for position in range(len(self.cells))]
-        wanted = [names[self.cells.index(self.headings[key])] for key in keys]
-        return pyarrow.csv.read_csv(
-            self.path,
-            pyarrow.csv.ReadOptions(skip_rows=self.lines_above + 1, column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter,
-                newlines_in_values=not columns.first_of(columns.STAMPS, self.headings),  # a site table's remarks
-                invalid_row_handler=lambda row: "error" if row.text.strip(f"{self.delimiter} \t\x1a") else "skip",
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=wanted,
-                column_types=dict.fromkeys(wanted, pa.string()),
-                null_values=["", "NA"],
-                strings_can_be_null=True,
-            ),
+        names = [str(position) for position in range(len(self.keys))]
+        wanted = [names[self.keys.index(key)] for key in keys]
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.delimiter,
+            invalid_row_handler=lambda row: "error" if row.text.strip(f"{self.delimiter} \t\x1a") else "skip",
         )
+        converting = pyarrow.csv.ConvertOptions(
+            include_columns=wanted,
+            column_types=dict.fromkeys(wanted, pa.string()),
+            null_values=["", "NA"],
+            strings_can_be_null=True,
+        )
+        parts: list[pa.Table] = []
+        size = 0
+        for block in _blocks(self.file):
+            skipped = 0 if parts else self.lines_above
+            options = pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(block) + 1, skip_rows=skipped, column_names=names
+            )
+            parts.append(pyarrow.csv.read_csv(pa.BufferReader(block), options, parsing, converting))
+            if (size := size + parts[-1].nbytes) > _MOST_BYTES:
+                raise UserError(f"{self.file.label} has over {_MOST_BYTES / 1e9:g} GB to read. Split it by site.")
+        return pa.concat_tables(parts)
 
 
-def open_table(path: Path) -> Table | None:
-    """The table in a file, or None if no line names a site or time column."""
-    with _reading(path):
-        if path.suffix.lower() in PARQUET:
-            return _table(path, pyarrow.parquet.read_schema(path).names)
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+def _blocks(file: File) -> Iterator[bytes]:
+    """The file in blocks of whole lines, so that the columns that are not wanted never pile up in memory."""
+    with file.open() as stream:
+        block = stream.read(_BLOCK_BYTES)
+        while following := stream.read(_BLOCK_BYTES):
+            cut = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+            if not cut:
+                raise UserError(f"{file.label} has a line of several megabytes. Check that it is a table.")
+            yield _text(block[:cut]).encode()
+            block = block[cut:] + following
+        yield _text(block).encode() + b"\n"
+
+
+def _text(raw: bytes) -> str:
+    """Numbers, stamps and codes are ASCII in every encoding. Where other text is kept, U+FFFD in it is reported."""
+    return raw.decode("utf-8-sig", "replace")
+
+
+def open_table(file: File | Path, marks: Collection[str] = ()) -> Table | None:
+    """The table in a file, or None if no line names a site, a time or any of the columns in `marks`."""
+    file = File(file, file.name) if isinstance(file, Path) else file
+    marks = {*columns.SITE, *columns.STAMPS, "DOY", *marks}
+    with _reading(file):
+        if file.name.lower().endswith(PARQUET):
+            return Table(file, *_named(pyarrow.parquet.read_schema(file.path).names))
+        with file.open() as stream:
+            head = _text(stream.read(_HEAD_BYTES))
     if not head.strip():
-        raise UserError(f"{path.name} is empty. Download or save it again.")
+        raise UserError(f"{file.label} is empty. Download or save it again.")
+    lines = [line[: csv.field_size_limit()] for line in io.StringIO(head, newline=None).readlines()[:100]]
     found = []
-    for number, line in zip(range(100), io.StringIO(head, newline=None), strict=False):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter), [])
-            if len(cells) > 1 and _is_header(cells):
+    for number, line in enumerate(lines):
+        for delimiter in ",;\t| " if re.search(r"[^\W\deE]", line) else "":
+            cells = next(csv.reader([line], delimiter=delimiter))
+            is_prose = delimiter == " " and not {"YEAR", "DOY"} <= set(line.upper().split())
+            if len(cells) > 1 and not is_prose and not marks.isdisjoint(map(columns.key, cells)):
                 found.append((sum(map(bool, cells)), -number, delimiter, cells))
     if not found:
         return None
     _, number, delimiter, cells = max(found)  # a title such as 'Site,DE-Tha' is narrower than the header
-    return _table(path, cells, delimiter, -number)
+    keys, headings = _named(cells)
+    below = _rows_of_words(lines[1 - number :], delimiter, keys)
+    worded = next((row for row in below if any(row)), [])
+    units = {key: unit for key, unit in zip(keys, worded, strict=False) if unit.upper().strip("[]-") not in _EMPTY}
+    return Table(file, keys, headings, delimiter, 1 - number + len(below), "".join(lines[:-number]), units)
 
 
-def _is_header(cells: list[str]) -> bool:
-    return not {*columns.SITE, *columns.STAMPS}.isdisjoint(columns.key(cell) for cell in cells)
+def _named(cells: list[str]) -> tuple[tuple[str, ...], dict[str, str]]:
+    keys = tuple(map(columns.key, cells))
+    return keys, {key: cell for key, cell in zip(keys, cells, strict=True) if key}
 
 
-def _table(path: Path, cells: list[str], delimiter: str = "", lines_above: int = 0) -> Table | None:
-    keys = [columns.key(cell) for cell in cells]
-    for key, count in Counter(keys).items():
-        if key and count > 1:
-            raise UserError(f"{path.name} has {count} columns named {key}. Rename or remove all but one.")
-    headings = {key: cell for key, cell in zip(keys, cells, strict=True) if key}
-    return Table(path, headings, tuple(cells), delimiter, lines_above) if _is_header(cells) else None
+def _rows_of_words(lines: list[str], delimiter: str, keys: tuple[str, ...]) -> list[list[str]]:
+    """The rows between a header and its data: units, and in a logger's file also the kind of average."""
+    rows = []
+    for line in lines:
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+        names_site = any(cell.strip("-") for key, cell in zip(keys, cells, strict=False) if key in columns.SITE)
+        if names_site or any(re.fullmatch(r"(?!1$)[-+.,:/\d TeE]*\d[-+.,:/\d TeEZ]*", cell) for cell in cells):
+            break
+        rows.append(cells)
+    return rows
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(file: File) -> Iterator[None]:
     try:
         yield
-    except (OSError, pa.ArrowException, UnicodeError) as error:
+    except (OSError, pa.ArrowException) as error:
         cause = " ".join(str(error).split())[:160]
-        fix = "Save it as UTF-8." if "UTF" in cause.upper() else "Check that it is complete and holds a single table."
-        raise UserError(f"{path.name} cannot be read ({cause}). {fix}") from error
+        raise UserError(
+            f"{file.label} cannot be read ({cause}). Check that it is complete and holds a single table."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -131,15 +181,15 @@ class Rows:
     def fault(self, key: str, row: int, complaint: str) -> UserError:
         """An error that names the file, the row, the column and the cell."""
         cell = self.data[key][int(row)].as_py()
-        where = f"{self.table.path.name}, data row {self.positions[row] + 1}"
+        where = f"{self.table.file.label}, data row {self.positions[row] + 1}"
         return UserError(f"{where}: {self.table.headings[key].strip()} '{'' if cell is None else cell}' {complaint}")
 
     def text(self, key: str) -> pd.Series:
         """A column as stripped text, empty where it holds nothing."""
-        with _reading(self.table.path):
+        with _reading(self.table.file):
             return pc.utf8_trim_whitespace(self.data[key].cast(pa.string())).fill_null("").to_pandas()
 
-    def numbers(self, key: str) -> np.ndarray:
+    def numbers(self, key: str, missing: Sequence[float] = ()) -> np.ndarray:
         """A column as float64, NaN where it is empty, infinite or holds a missing code."""
         try:
             if pa.types.is_temporal(self.data[key].type):
@@ -150,7 +200,8 @@ class Rows:
         else:
             if self.table.delimiter == ";" and self._has_decimal_commas and (row := self._first(key, r"\.")) >= 0:
                 raise self.fault(key, row, _TWO_MARKS)
-        return np.where(np.isinf(values) | np.isin(values.astype(np.float32), _MISSING_CODES), np.nan, values)
+        codes = np.array([*_MISSING_CODES, *missing], np.float32)
+        return np.where(np.isinf(values) | np.isin(values.astype(np.float32), codes), np.nan, values)
 
     def _typed_numbers(self, key: str) -> np.ndarray:
         text = self.text(key).str.replace("−", "-")

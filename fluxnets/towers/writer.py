@@ -15,7 +15,6 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 import zarr
-from numcodecs import Blosc
 
 from fluxnets import progress, storage, timeaxis
 from fluxnets.timeaxis import Step
@@ -24,9 +23,8 @@ from fluxnets.towers.store import TowerStore
 from fluxnets.variables import Flag, describe
 
 _CHUNK_STEPS = 4 * 8760  # four years of hours
-_COMPRESSOR = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 _UNITS = {"lat": "degrees_north", "lon": "degrees_east", "elevation": "m", "utc_offset": "h"}
-_TEXTS = ("igbp", "fold", "problem", "citation", "provenance", "fingerprint")
+_TEXTS = ("igbp", "utc_offset_source", "fold", "problem", "citation", "provenance", "fingerprint")
 
 
 @dataclass(frozen=True)
@@ -100,16 +98,9 @@ def write(entries: dict[str, Entry], out: Path, step: Step, pool: Executor, *, s
     with storage.atomic(out) as draft:
         frame.to_zarr(draft, zarr_format=storage.ZARR_FORMAT, consolidated=False)
         group = zarr.open_group(draft, mode="r+")
+        sizes, chunks = {"site": len(sites), "time": stop - first}, {"site": 1, "time": _CHUNK_STEPS}
         arrays = {
-            name: group.create_array(
-                name,
-                shape=(len(sites), stop - first),
-                chunks=(1, min(_CHUNK_STEPS, stop - first)),
-                dtype=dtype,
-                fill_value=empty,
-                compressors=_COMPRESSOR,
-                attributes={"_ARRAY_DIMENSIONS": ["site", "time"], **attrs},
-            )
+            name: storage.create_array(group, name, sizes, chunks, attrs, dtype, empty)
             for variable in variables
             for name, dtype, empty, attrs in _layout(variable)
         }
@@ -132,7 +123,9 @@ def _write_row(array: zarr.Array, folder: Path, row: int, start: int, values: np
         part, chunk = values[max(offset, 0) : offset + length], empty.copy()
         chunk[max(-offset, 0) :][: len(part)] = part
         if not np.array_equal(chunk, empty, equal_nan=True):
-            (folder / f"{row}.{number}").write_bytes(_COMPRESSOR.encode(chunk))
+            path = folder / array.metadata.encode_chunk_key((row, number))
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(array.compressors[0].encode(chunk))  # type: ignore[arg-type]
 
 
 def _layout(name: str) -> list[tuple[str, str, float, dict[str, Any]]]:

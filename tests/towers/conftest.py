@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ class Downloads:
 
     def __init__(self, root):
         self.folder, self.out = root / "downloads", root / "towers.zarr"
+        self.column_map = None
         self.folder.mkdir()
         self.sites()
 
@@ -32,8 +35,20 @@ class Downloads:
             return self.table(name, TIMESTAMP_START=stamps[:-1], TIMESTAMP_END=stamps[1:], **columns)
         return self.table(name, TIMESTAMP=times[:-1].strftime("%Y%m" if freq == "MS" else "%Y%m%d"), **columns)
 
+    def zip(self, name, *files):
+        """Move files into a zip."""
+        with zipfile.ZipFile(self.folder / name, "w", zipfile.ZIP_DEFLATED) as archive:
+            for file in files:
+                archive.write(file, file.name)
+                file.unlink()
+        return self.folder / name
+
+    def map(self, text):
+        self.column_map = self.out.with_name("map.yaml")
+        self.column_map.write_text(text, encoding="utf-8")
+
     def ingest(self, step="1h", paths=None):
-        return ingest(paths or self.folder, self.out, step=step).set_index("site")
+        return ingest(paths or self.folder, self.out, step=step, column_map=self.column_map).set_index("site")
 
     def open(self):
         return xr.open_zarr(self.out, chunks=None, mask_and_scale=False).load()

@@ -51,10 +51,10 @@ def test_whole_days_need_no_utc_offset(downloads):
 
 
 def test_other_files_are_named_and_cost_nothing(both):
-    for name in ("notes.md", "site.zip", "AMF_XX-Aaa_BASE_HH_1-5.csv", "FLX_XX-Aaa_FULLSET_YY_2020.csv"):
+    for name in ("notes.md", "site.zip", "old.xls", "FLX_XX-Aaa_FULLSET_YY_2020.csv"):
         both.write(name, "TIMESTAMP_START,LE\n202001010000,99\n")
     status = both.ingest().status
-    assert set(status[status == "refused"].index) == {"site.zip", "AMF_XX-Aaa_BASE_HH_1-5.csv"}
+    assert set(status[status == "refused"].index) == {"site.zip", "old.xls"}
     assert status.value_counts().to_dict() == {"kept": 2, "refused": 2, "skipped": 2}
 
 
@@ -133,4 +133,4 @@ def test_records_cross_chunk_borders_and_empty_chunks_are_not_stored(downloads):
     latent = downloads.open().LE
     assert_array_equal(latent[1, -5:], [nan, 3, 4, 5, 6])
     assert int(latent.count()) == 6
-    assert {path.name for path in (downloads.out / "LE").glob("[0-9]*")} == {"0.0", "1.1", "1.2"}
+    assert {f"{path.parent.name}.{path.name}" for path in (downloads.out / "LE").glob("*/*")} == {"0.0", "1.1", "1.2"}

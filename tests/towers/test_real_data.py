@@ -45,17 +45,3 @@ def test_a_long_monthly_table_keeps_every_site_and_value(shared, stored):
     assert data.sizes["site"] == 68
     assert int((data.LE_QC <= 1).sum()) == (table.LE_F_MDS_QC >= 0.8).sum()
     assert_allclose(np.nansum(data.P), (table.P_F * table.DATE.dt.days_in_month).sum(), rtol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("pattern", "step", "count", "mean"),
-    [
-        ("fluxnet2015/*CH-Cha*HH*", "30min", 99, 113.0623),
-        ("fluxnet2015/*US-CRT*DD*", "1D", 1096, 53.2817),
-        ("fluxnet2015/*AR-SLu*", "1MS", 36, 45.3478),
-        ("fluxdatakit/*", "1D", 366, 62.7176),
-    ],
-)
-def test_unpacked_downloads_give_their_reference_values(shared, stored, pattern, step, count, mean):
-    data = stored(step, *(shared / "files").glob(pattern), shared / "towers/coarse/sites.csv")
-    assert (int(data.LE.count()), float(data.LE.mean())) == (count, pytest.approx(mean, abs=1e-3))

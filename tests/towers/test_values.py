@@ -146,10 +146,10 @@ def test_a_coarser_table_is_refused_unless_a_finer_one_is_there(downloads):
     assert site.LE.item() == 7 and "H" not in site
 
 
-def test_files_of_one_site_are_joined_unless_they_contradict(downloads):
+def test_files_of_one_site_are_joined_and_a_contradiction_is_named(downloads):
     downloads.tower("XX-Aaa_a.csv", freq="1h", LE=[1, 2])
     downloads.tower("XX-Aaa_b.csv", start="2020-01-01 03:00", freq="1h", LE=[4, 5])
     assert_array_equal(downloads.site().LE, [1, 2, nan, 4, 5])
     downloads.tower("XX-Aaa_c.csv", freq="1h", LE=[1, 3])
-    with pytest.raises(UserError, match="different LE for the same times"):
-        downloads.ingest()
+    assert "XX-Aaa_c.csv wins where XX-Aaa_a.csv differs in LE" in downloads.ingest().notes["XX-Aaa"]
+    assert_array_equal(downloads.open().LE[0], [1, 3, nan, 4, 5])

@@ -1,0 +1,100 @@
+"""A user's description, in YAML, of tables that do not use FLUXNET's names and units."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from fluxnets import settings, units
+from fluxnets.errors import UserError
+from fluxnets.towers import columns
+from fluxnets.variables import Flag
+
+Heading = Annotated[str, AfterValidator(columns.key)]
+
+
+class Time(settings.Settings):
+    """The columns that give a row's time: a `stamp`, or a `year` and further parts."""
+
+    stamp: Heading = ""
+    clock: Heading = ""
+    """The time of day, where `stamp` holds only the date."""
+    format: str = ""
+    """How `stamp` is written, as for `strptime`; needed only where it could mean two things."""
+    year: Heading = ""
+    month: Heading = ""
+    day: Heading = ""
+    day_of_year: Heading = ""
+    hour: Heading = ""
+    """Whole or decimal hours, or HHMM."""
+    minute: Heading = ""
+    marks: Literal["start", "end"] | None = None
+    """Which end of its interval a time marks."""
+    utc: bool = False
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if bool(self.stamp) == bool(self.year) or (self.year and bool(self.month) == bool(self.day_of_year)):
+            raise ValueError("give either `stamp`, or `year` with either `month` or `day_of_year`.")
+        return self
+
+    @property
+    def keys(self) -> list[str]:
+        parts = (self.stamp, self.clock, self.year, self.month, self.day, self.day_of_year, self.hour, self.minute)
+        return [part for part in parts if part]
+
+
+class Mapped(settings.Settings):
+    """The column that gives one variable."""
+
+    column: Heading
+    units: str = ""
+    """By default those in the table's row of units, or else FLUXNET's."""
+    scale: float = 1
+    """A factor applied first; -1 turns a sign convention round."""
+    flag: Heading = ""
+    flags: dict[int, Flag] = Field(default_factory=dict)
+    """The store's flag for each value of the `flag` column; by default FLUXNET's meaning."""
+
+
+class ColumnMap(settings.Settings):
+    files: str = ""
+    """A pattern such as `CBS_*.xlsx`. By default, any table of no published format that has the columns named here."""
+    site: str = ""
+    site_column: Heading = ""
+    time: Time | None = None
+    missing: tuple[float, ...] = ()
+    """Missing-value codes beyond the usual ones."""
+    variables: dict[str, Mapped] = Field(default_factory=dict)
+
+    @field_validator("variables", mode="before")
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            _variable(str(name)): entry if isinstance(entry, dict) else {"column": entry}
+            for name, entry in given.items()
+        }
+
+    @property
+    def keys(self) -> set[str]:
+        """Every column that the map names."""
+        named = {key for entry in self.variables.values() for key in (entry.column, entry.flag)}
+        return {*named, self.site_column, *(self.time.keys if self.time else ())} - {""}
+
+
+def _variable(name: str) -> str:
+    return columns.key(name) if columns.key(name) in columns.PREFERENCE else columns.tidy(name)
+
+
+def load(path: Path) -> ColumnMap:
+    given = settings.merge([path])
+    try:
+        column_map = settings.validate(ColumnMap, given)
+        for name, entry in column_map.variables.items():
+            if entry.units:
+                units.conversion(name, entry.units, 1, f"variables.{name}")
+    except UserError as error:
+        raise UserError(f"{path.name}: {error}") from error
+    return column_map

@@ -1,0 +1,35 @@
+"""Which files of a ONEFlux download are worth reading, told from their names alone."""
+
+import re
+
+from fluxnets.towers.files import File
+
+_FINEST_FIRST = ("HH", "HR", "DD", "MM")
+_EDITION = re.compile(r"_(HH|HR|DD|MM)(?=[_.])")
+_NOT_READ = (
+    (r"_AUX(METEO|NEE)_|VARINFO", "describes the processing, and holds no time series."),
+    (r"_(WW|YY)[_.]", "holds weeks or years, which fit no step of a store. Give the HH, HR, DD or MM edition."),
+    (r"ICOSETC_.*_(METEOSENS|ANCILLARY|AUXDATA)_", "holds single sensors or field surveys, which are not read."),
+)
+
+
+def needless(files: list[File]) -> dict[File, str]:
+    """The files that need not be opened, each with the reason."""
+    names = {file.name for file in files}
+    reasons = {}
+    for file in files:
+        if reason := next((why for pattern, why in _NOT_READ if re.search(pattern, file.name)), None):
+            reasons[file] = f"{file.label} {reason}"
+        elif better := next((name for name in _better(file.name) if name in names), None):
+            reasons[file] = f"{file.label} adds nothing to {better}, which is read instead."
+    return reasons
+
+
+def _better(name: str) -> list[str]:
+    """The names of the files that would make this one needless."""
+    if found := _EDITION.search(name):
+        finer = _FINEST_FIRST[: _FINEST_FIRST.index(found[1])]
+        return [_EDITION.sub(f"_{edition}", name, count=1) for edition in finer]
+    if found := re.fullmatch(r"(ICOSETC_.*_)(?:FLUXES|METEO)(_.*)", name):
+        return [f"{found[1]}FLUXNET_HH{found[2]}"]
+    return []
