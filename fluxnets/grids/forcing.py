@@ -19,7 +19,7 @@ from fluxnets.grids.scanning import scan
 
 log = logging.getLogger(__name__)
 _VALUES_PER_WORKER = 100_000_000  # some seconds of work, which is what starting a process costs
-_MOST_WORKERS = 8  # by default, since each may need 1.5 GB
+_MOST_WORKERS = 8  # by default, since each may need 2 GB
 
 
 def build_forcing(
@@ -44,7 +44,7 @@ def build_forcing(
         region: South, north, west and east in degrees. West may exceed east, across the date line.
         period: The first and last year, month or day in UTC, both included, such as `("2001", "2021-06")`.
         shard: "I/N" does the I-th of N parts, from 0. The last to finish completes the store.
-        workers: The number of processes, each needing up to 1.5 GB. By default one for small inputs, else
+        workers: The number of processes, each needing up to 2 GB. By default one for small inputs, else
             one per core up to 8.
     """
     step, out = timeaxis.as_step(step, ("1h", "1D", "1MS")), Path(out)

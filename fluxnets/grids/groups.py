@@ -49,7 +49,8 @@ class Group:
     def block(self, steps: int, grid: Grid) -> tuple[int, int]:
         """How many of `steps` and of the rows of `grid` to read at once: whole fields, if the sources store those."""
         (height, width), rows = grid.shape, self.chunks[1]
-        fields = BLOCK_VALUES // (height * width)
+        together = len(self.arrays) if self.source_steps > 1 else 1  # means are summed for all arrays at once
+        fields = BLOCK_VALUES // (height * width * together)
         depth = max(1, min(steps, max(fields - fields % self.grain, self.grain)))
         return depth, height if depth <= fields else rows * max(1, BLOCK_VALUES // (depth * width * rows))
 

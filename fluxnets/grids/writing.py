@@ -13,7 +13,7 @@ import zarr
 
 from fluxnets import storage, timeaxis
 from fluxnets.grids import rechunking, seasons
-from fluxnets.grids.groups import Group, cuts
+from fluxnets.grids.groups import BLOCK_VALUES, Group, cuts
 
 FILLED_SUFFIX = "_filled"
 
@@ -80,8 +80,10 @@ class Filling(Task):
 
     def work(self) -> Counter[str]:
         counts: Counter[str] = Counter()
+        _, height, width = self.group.chunks
+        width *= max(1, BLOCK_VALUES // (len(self.group.intervals) * height * width))
         for name in self.group.arrays:
-            for columns in cuts(self.group.grid.shape[1], self.group.chunks[2]):
+            for columns in cuts(self.group.grid.shape[1], width):
                 filled = self._fill(name, columns)
                 counts.update({name: -filled, name + FILLED_SUFFIX: filled})
         return counts

@@ -128,7 +128,7 @@ def test_filling_waits_for_every_shard_and_survives_an_interruption(inputs, tmp_
     found = load(build_forcing(inputs, out, shard="1/2"), "LST")
     np.testing.assert_allclose(found.LST_filled[0], [0, 159 / 201, 0, 0, 0], rtol=1e-6)
     np.testing.assert_allclose(found.LST[90, 0, :3], [np.nan, 289, np.nan])
-    xr.testing.assert_identical(found, load(build_forcing(inputs, tmp_path / "whole"), "LST"))
+    xr.testing.assert_identical(found, load(build_forcing(inputs, tmp_path / "whole", workers=2), "LST"))
     assert ForcingStore(out).layer("LST").step == "1D"
 
 

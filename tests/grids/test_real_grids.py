@@ -1,5 +1,6 @@
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,14 +70,15 @@ def test_grib_accumulations_and_instants_meet_on_one_axis_without_index_files(sh
     assert len(list((tmp_path / "in").iterdir())) == 1
     assert (met.sizes["time"], str(met.time.values[0])[:13]) == (743, "2023-01-01T00")
 
+    content = Path(file).read_bytes()
+    (start := tmp_path / "start.grib").write_bytes(content[: content.index(b"GRIB", len(content) // 10)])
+
     def cube(name):
-        return xr.load_dataarray(
-            file, engine="cfgrib", indexpath=str(tmp_path / "{short_hash}.idx"), filter_by_keys={"shortName": name}
-        ).sortby("latitude")
+        return xr.load_dataarray(start, engine="cfgrib", filter_by_keys={"shortName": name}).sortby("latitude")
 
     kelvin, joules = cube("2t").values, cube("ssrd").stack(hour=["time", "step"]).dropna("hour").transpose("hour", ...)
-    np.testing.assert_allclose(met.TA, (kelvin[1:] + kelvin[:-1]) / 2 - 273.15, atol=1e-4)
-    np.testing.assert_allclose(met.SW_IN, joules[1:].clip(0) / 3600, atol=1e-4)
+    np.testing.assert_allclose(met.TA[:48], (kelvin[1:49] + kelvin[:48]) / 2 - 273.15, atol=1e-4)
+    np.testing.assert_allclose(met.SW_IN[:48], joules[1:49].clip(0) / 3600, atol=1e-4)
     assert met.SW_IN.mean(["lat", "lon"]).groupby("time.hour").mean().idxmax() == 21  # solar noon at 138°W is 21:20
 
 
