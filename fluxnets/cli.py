@@ -15,6 +15,10 @@ from fluxnets.errors import UserError
 if TYPE_CHECKING:
     import pandas
 
+Region = Annotated[tuple[float, float, float, float] | None, Parameter(help="South, north, west and east, in degrees.")]
+Period = Annotated[
+    tuple[str, str] | None, Parameter(help="The first and last year, month or day, both included: 2001 2021-06.")
+]
 app = App(
     name="fluxnets",
     help="Learn land–atmosphere fluxes from eddy-covariance towers and upscale them to the globe.",
@@ -37,19 +41,31 @@ def demo(folder: Path = Path("demo"), /) -> None:
 
 
 @app.command(sort_key=1)
-def ingest(paths: list[Path], /, *, out: Path, step: str = "1h") -> None:
+def ingest(
+    paths: list[Path],
+    /,
+    *,
+    out: Path,
+    step: str = "1h",
+    column_map: Annotated[list[Path] | None, Parameter(name="--map")] = None,
+    workers: int | None = None,
+) -> None:
     """Read tower files into a store. The exit status is 1 if any file or site was refused.
 
     Parameters
     ----------
     paths
-        Files or folders: tower tables, a site table and covariate tables.
+        Files or folders: downloads as they came, site metadata and covariates.
     out
         The tower store to write or add to.
     step
         30min, 1h, 1D, 8D, 16D or 1MS.
+    column_map
+        A YAML file that gives the columns and units of tables in no known format.
+    workers
+        Sites read at once. By default one per core.
     """
-    table = fluxnets.ingest(paths, out, step=step)
+    table = fluxnets.ingest(paths, out, step=step, column_map=column_map, workers=workers)
     _show(table)
     if (table["status"] == "refused").any():
         sys.exit(1)
@@ -106,7 +122,17 @@ def predict(run: Path, /, *, towers: Path, out: Path, device: str = "auto") -> N
 
 
 @app.command(sort_key=5)
-def forcing(paths: list[Path], /, *, out: Path, step: str = "1h") -> None:
+def forcing(
+    paths: list[Path],
+    /,
+    *,
+    out: Path,
+    step: str = "1h",
+    region: Region = None,
+    period: Period = None,
+    shard: str = "0/1",
+    workers: int | None = None,
+) -> None:
     """Read ERA5, land cover and gridded covariates into a forcing store.
 
     Parameters
@@ -117,8 +143,12 @@ def forcing(paths: list[Path], /, *, out: Path, step: str = "1h") -> None:
         The forcing store to write.
     step
         1h, 1D or 1MS.
+    shard
+        I/N: do the I-th of N shares of the work, counted from 0.
+    workers
+        Processes, of up to 2 GB each. By default one per core, at most 8.
     """
-    fluxnets.build_forcing(paths, out, step=step)
+    fluxnets.build_forcing(paths, out, step=step, region=region, period=period, shard=shard, workers=workers)
 
 
 @app.command(sort_key=6)

@@ -63,7 +63,13 @@ VARIABLES = {
     "GCC": Variable("green chromatic coordinate", "1", 0, 1, "satellite"),
     "LST": Variable("daytime land surface temperature", "K", 180, 360, "satellite"),
     "LST_NIGHT": Variable("night-time land surface temperature", "K", 180, 330, "satellite"),
+    **{
+        band: Variable(f"surface reflectance, {band.lower()}", "1", -0.01, 1.6, "satellite")
+        for band in ("RED", "NIR", "BLUE", "GREEN", "SWIR1", "SWIR2", "SWIR3")
+    },
 }
+SATELLITE_GAP_DAYS = 120  # the longest gap that is interpolated: a season of cloud or snow
+SATELLITE_HOLD_DAYS = 16  # how far a value holds into a longer gap: one composite period
 REANALYSIS_SUFFIX = "_ERA"
 # Evapotranspiration is computed from latent heat wherever a site has that.
 FROM_LATENT_HEAT = {"ET": "LE", "ET_CORR": "LE_CORR"}

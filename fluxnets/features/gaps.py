@@ -6,18 +6,16 @@ import numba
 import numpy as np
 
 from fluxnets import timeaxis
-from fluxnets.variables import describe
+from fluxnets.variables import SATELLITE_GAP_DAYS, SATELLITE_HOLD_DAYS, describe
 
 _SHORT_HOURS = 3  # longer than this, a straight line misses the daily cycle
 _SHORT_DAYS = 3
-_SATELLITE_DAYS = 120  # a season of cloud or snow
-_SATELLITE_HOLD_DAYS = 16  # one composite period
 
 
 def short_gap(name: str, step: str) -> int:
     """The longest gap, in steps, that is interpolated."""
     if describe(name).kind == "satellite":
-        hours = _SATELLITE_DAYS * 24
+        hours = SATELLITE_GAP_DAYS * 24
     else:
         hours = _SHORT_HOURS if timeaxis.is_subdaily(step) else _SHORT_DAYS * 24
     return math.floor(hours / timeaxis.HOURS[step])
@@ -30,7 +28,7 @@ def interpolate(values: np.ndarray, name: str, step: str) -> np.ndarray:
     """
     if not np.isnan(values).any():
         return values
-    hold = math.floor(_SATELLITE_HOLD_DAYS * 24 / timeaxis.HOURS[step]) if describe(name).kind == "satellite" else 0
+    hold = math.floor(SATELLITE_HOLD_DAYS * 24 / timeaxis.HOURS[step]) if describe(name).kind == "satellite" else 0
     return _interpolate(np.ascontiguousarray(values, dtype=np.float32), short_gap(name, step), hold)
 
 

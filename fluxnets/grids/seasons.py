@@ -7,9 +7,8 @@ import numba
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.variables import SATELLITE_GAP_DAYS, SATELLITE_HOLD_DAYS
 
-LONGEST_BRIDGED = 120  # days; what the feature function interpolates
-LONGEST_HELD = 16  # days; how far it carries a value towards an end of the record
 _SLOTS = timeaxis.steps_per_year("8D")
 
 
@@ -34,7 +33,7 @@ def _fill(values: np.ndarray, day_of_year: np.ndarray) -> np.ndarray:
         cycle = np.empty(0)
         for k in range(len(seen) + 1):
             start, stop = seen[k - 1] + 1 if k else 0, seen[k] if k < len(seen) else steps
-            if stop - start > (LONGEST_BRIDGED if 0 < k < len(seen) else LONGEST_HELD):
+            if stop - start > (SATELLITE_GAP_DAYS if 0 < k < len(seen) else SATELLITE_HOLD_DAYS):
                 if not len(cycle):
                     cycle = _cycle(series[seen], day_of_year[seen])
                 for t in range(start, stop):
