@@ -57,7 +57,9 @@ def write_zip(path: Path) -> None:
     random, rows, stamps = np.random.default_rng(0), len(edges) - 1, edges.strftime("%Y%m%d%H%M").astype(int)
     unused = {f"NEE_VUT_{number}": (0, 5) for number in range(228 - len(USED))}
     table = {"TIMESTAMP_START": stamps[:-1], "TIMESTAMP_END": stamps[1:]}
-    table |= {name: random.normal(*shape, rows).round(3) for name, shape in (FLAGGED | UNFLAGGED | unused).items()}
+    table |= {
+        name: random.normal(mean, sd, rows).round(3) for name, (mean, sd) in (FLAGGED | UNFLAGGED | unused).items()
+    }
     table |= {f"{name}_QC": random.choice([0, 0, 0, 0, 1, 2], rows) for name in FLAGGED}
     sun = physics.potential_radiation(timeaxis.to_hours(edges.values) - UTC_OFFSET, LAT, LON)[:, 0]
     table["SW_IN_F"] = (sun * random.uniform(0.3, 0.75, rows)).round(3)

@@ -13,6 +13,8 @@ from fluxnets.towers import checks, derive, resample
 from fluxnets.towers.record import Reading, Record, Series
 from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, describe
 
+_MAIN_DRIVERS = ("TA", "VPD", "SW_IN", "P", "NETRAD")
+
 
 def assemble(readings: list[Reading], step: Step) -> Record | None:
     """The site's record; None if the readings hold only covariates."""
@@ -62,7 +64,11 @@ def assemble(readings: list[Reading], step: Step) -> Record | None:
         notes.append(f"out of range: {listing(f'{name} ({count})' for name, count in (+outliers).items())}")
     if unused := [reading.file for reading in readings if has_flux(reading) and HOURS[reading.step] > HOURS[step]]:
         notes.append(f"fluxes coarser than {step} not used: {listing(unused)}")
-    return Record(first, stop, merged, notes + checks.remarks(merged), "; ".join(filter(None, problems.values())))
+    record = Record(first, stop, merged, notes + checks.remarks(merged), "; ".join(filter(None, problems.values())))
+    shares = {name: record.coverage(name) for name in _MAIN_DRIVERS if name in merged}
+    if patchy := [f"{name} ({share:.0%})" for name, share in shares.items() if share < resample.GOOD_SHARE]:
+        record.notes.append(f"low coverage: {listing(patchy)}")
+    return record
 
 
 def has_flux(reading: Reading) -> bool:

@@ -90,6 +90,8 @@ def _variable(name: str) -> str:
 
 def load(path: Path) -> ColumnMap:
     given = settings.merge([path])
+    if not given:
+        raise UserError(f"{path.name} is empty. Give the column map its `time` or `variables`.")
     try:
         column_map = settings.validate(ColumnMap, given)
         for name, entry in column_map.variables.items():

@@ -127,3 +127,7 @@ class Record:
     series: dict[str, Series]
     notes: list[str]
     problem: str = ""
+
+    def coverage(self, name: str) -> float:
+        """The share of the record in which a variable has values."""
+        return float(np.mean(self.series[name].between(self.first, self.stop).flags != Flag.MISSING))

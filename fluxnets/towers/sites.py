@@ -39,7 +39,7 @@ class SiteTables:
 
     def add(self, table: Table, site_column: str) -> None:
         """A table without time: BADM, the Shuttle's list or the user's own."""
-        if {"VARIABLE", "DATAVALUE"} <= table.headings.keys():
+        if {"VARIABLE_GROUP", "DATAVALUE"} & table.headings.keys():
             self._add_badm(table, site_column)
         elif {"DATA_HUB", "FLUXNET_PRODUCT_NAME"} & table.headings.keys():
             self.add_columns(table, site_column, origin=_LIST)
@@ -139,7 +139,7 @@ def _plausible(field: str, value: Any) -> Any:
     if field not in _RANGES:
         return text if isinstance(value, str) and text else None
     with suppress(ValueError):
-        return _in_range(field, float(text.replace(",", ".")))
+        return _in_range(field, float(text.replace(",", ".").replace("−", "-")))
     return None
 
 

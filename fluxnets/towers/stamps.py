@@ -133,7 +133,8 @@ def step_of_dates(rows: Rows, time: Time, times: np.ndarray) -> Step | None:
     first = rows.take(np.arange(1)).text(time.keys[0]).iloc[0]
     if (time.month and not time.day) or (re.fullmatch(r"\d{4}-?\d\d", first) and not time.format):
         return "1MS"
-    times = np.unique(times)
+    gaps = np.diff(times)
+    times = times if (gaps > np.timedelta64(0)).all() else np.unique(times)
     days = times.astype("datetime64[D]")
     if (np.diff(days) < _DAY).any() or (np.diff(times) < _DAY.astype("timedelta64[h]") / 2).any():
         return None

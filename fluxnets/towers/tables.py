@@ -122,7 +122,7 @@ def open_table(file: File | Path, marks: Collection[str] = ()) -> Table | None:
     for number, line in enumerate(lines):
         for delimiter in ",;\t| " if re.search(r"[^\W\deE]", line) else "":
             cells = next(csv.reader([line], delimiter=delimiter))
-            is_prose = delimiter == " " and not {"YEAR", "DOY"} <= set(line.upper().split())
+            is_prose = delimiter == " " and not re.fullmatch(r"(?i)year doy [\w ]+\n", line)
             if len(cells) > 1 and not is_prose and not marks.isdisjoint(map(columns.key, cells)):
                 found.append((sum(map(bool, cells)), -number, delimiter, cells))
     if not found:

@@ -70,7 +70,12 @@ def stage(record: Record, facts: dict[str, Any], step: Step, path: Path) -> Entr
     with pa.output_stream(path, compression="lz4") as file:
         pickle.dump(arrays, file)
     start, end = timeaxis.start_of(np.array([record.first, record.stop]), step)
-    provenance = json.dumps({name: series.provenance() for name, series in record.series.items()})
+    provenance = json.dumps(
+        {
+            name: series.provenance() | {"coverage": round(record.coverage(name), 4)}
+            for name, series in record.series.items()
+        }
+    )
     facts = {**facts, "record_start": start, "record_end": end, "problem": record.problem, "provenance": provenance}
     first = min(record.first, *(series.first for series in record.series.values()))
     return Entry(facts, first, record.stop, list(record.series), path)

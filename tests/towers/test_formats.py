@@ -60,13 +60,13 @@ def test_a_map_overrides_a_published_format_only_when_it_names_the_file(download
     assert (downloads.site().NEE.item(), downloads.site().LE_QC.item()) == (1.5, 0)
 
 
-@pytest.mark.parametrize("hours", [("23.5", "0"), ("2330", "2400")])
-def test_reddyproc_marks_ends_and_its_filled_columns_have_flags(downloads, hours):
-    downloads.write(
-        "XXAaa20.txt",
+@pytest.mark.parametrize(("hours", "gap"), [(("23.5", "0"), " \t "), (("2330", "2400"), " ")])
+def test_reddyproc_marks_ends_and_its_filled_columns_have_flags(downloads, hours, gap):
+    text = (
         "Year\tDoY\tHour\tNEE_uStar_f\tNEE_uStar_fqc\tGPP_uStar_f\tTair\tVPD\n-\t-\t-\tumol_m-2_s-1\t-\t-\tdegC\tkPa\n"
-        f"2020\t1\t{hours[0]}\t1\t0\t2\t-99999\t1\n2020\t{1 + (hours[1] == '0')}\t{hours[1]}\t1\t2\t2\t5\t1\n",
+        f"2020\t1\t{hours[0]}\t1\t0\t2\t-99999\t1\n2020\t{1 + (hours[1] == '0')}\t{hours[1]}\t1\t2\t2\t5\t1\n"
     )
+    downloads.write("XXAaa20.txt", text.replace("\t", gap))
     site = downloads.site("30min")
     assert site.time[0] == np.datetime64("2020-01-01T23:00")
     assert_array_equal([site.TA, site.VPD, site.GPP_QC], [[nan, 5], [10, 10], [0, 2]])
@@ -101,6 +101,7 @@ def test_a_workbook_is_read_through_a_map_and_again_when_that_changes(workbook):
     [
         ("GEE", "GEEE", "names GEEE.*Did you mean 'GEE'"),
         ("mg m-2 s-1", "hPa", "map.yaml: variables.NEE is in 'hPa'"),
+        (CHINAFLUX, "", "map.yaml is empty"),
         ("units:", "unit:", "Did you mean 'units'"),
         ("month: 月, ", "", "either `month` or `day_of_year`"),
         ("month: 月", "month: 分", "data row 1: 分 '30' is not a month"),

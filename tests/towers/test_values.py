@@ -102,6 +102,12 @@ def test_a_flux_without_a_flag_column_is_used_and_named(downloads):
     assert downloads.open().LE_QC.item() == 1
 
 
+def test_the_coverage_of_drivers_is_recorded_and_named_when_low(downloads):
+    downloads.tower(freq="1h", LE=1, TA=5, NETRAD=[9, nan, nan, nan])
+    assert downloads.ingest().notes["XX-Aaa"].endswith("low coverage: NETRAD (25%)")
+    assert json.loads(downloads.open().provenance.item())["TA"]["coverage"] == 1
+
+
 def test_daily_covariates_repeat_unless_the_tower_has_its_own(downloads):
     downloads.tower(freq="1h", LE=np.ones(48))
     downloads.tower("XX-Bbb.csv", freq="1h", LE=np.ones(48), P=[nan] + [0.25] * 47)
