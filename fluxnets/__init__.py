@@ -1,6 +1,6 @@
 """Learn land–atmosphere fluxes from eddy-covariance towers and upscale them to the globe.
 
-Each command is one function here: `ingest`, `train`, `evaluate`, `predict`, `build_forcing`, `upscale`, `run_demo`.
+Each command is one function here; `__all__` lists them.
 """
 
 from importlib import import_module
@@ -16,6 +16,9 @@ _HOMES = {
     "evaluate": "reports.evaluation",
     "predict": "runs.predict",
     "upscale": "upscaling.upscale",
+    "submit_train": "slurm.submit",
+    "submit_upscale": "slurm.submit",
+    "status": "slurm.status",
     "run_demo": "demo",
     "UserError": "errors",
 }

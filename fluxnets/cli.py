@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -72,7 +73,9 @@ def ingest(
 
 
 @app.command(sort_key=2)
-def train(*settings: str, task: int | None = None) -> None:
+def train(
+    *settings: str, task: int | None = None, stage: str | None = None, offset: Annotated[int, Parameter(show=False)] = 0
+) -> None:
     """Cross-validate a model, which gives an ensemble, out-of-fold predictions and scores.
 
     For example: `fluxnets train towers=towers.zarr run=RUN model.name=lstm 'features=[met,prec]' 'targets=[ET]'`
@@ -82,9 +85,13 @@ def train(*settings: str, task: int | None = None) -> None:
     settings
         YAML files, then key=value overrides.
     task
-        Fit only this fold, counted from 0.
+        Do only this task, counted from 0 within the stage, or else over all. A plain run's first tasks are its folds.
+    stage
+        Do only this stage: search, folds or scoring.
+    offset
+        Added to the task, for arrays beyond the cluster's size limit.
     """
-    fluxnets.train(*settings, task=task)
+    fluxnets.train(*settings, task=None if task is None else task + offset, stage=stage)
 
 
 @app.command(sort_key=3)
@@ -151,45 +158,100 @@ def forcing(
     fluxnets.build_forcing(paths, out, step=step, region=region, period=period, shard=shard, workers=workers)
 
 
+@Parameter(name="*")
+@dataclass(frozen=True)
+class UpscaleOptions:
+    forcing: Path
+    """The forcing store."""
+    out: Path
+    """The product to write."""
+    groups: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    """Groups beside monthly, with commas between: daily, diurnal, hourly."""
+    tile: int = 40
+    """The width of a tile in cells."""
+    cold_start: bool = False
+    """Skip the spin-up, which allows forcing shorter than a year but biases its start."""
+    device: str = "auto"
+    """auto, cpu, cuda or cuda:N."""
+    workers: int | None = None
+    """Processes. By default one per core, or one per GPU."""
+
+
+@Parameter(name="*", group="Slurm")
+@dataclass(frozen=True)
+class SlurmOptions:
+    sbatch: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)] = ()
+    """Options for sbatch, in quotes: --sbatch='--account=lab --time=2:00:00'."""
+    at_once: int | None = None
+    """The most tasks of an array that may run at the same time."""
+    wait: bool = False
+    """Return once the jobs have ended, with an exit status of 1 if any task failed."""
+    dry_run: bool = False
+    """Print the sbatch commands; submit and write nothing."""
+
+
+_DEFAULT_SLURM = SlurmOptions()
+
+
 @app.command(sort_key=6)
-def upscale(
-    run: Path,
-    /,
-    *,
-    forcing: Path,
-    out: Path,
-    groups: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
-    shard: str = "0/1",
-    tile: int = 40,
-    cold_start: bool = False,
-    device: str = "auto",
-    workers: int | None = None,
-) -> None:
+def upscale(run: Path, /, *, options: UpscaleOptions, shard: str = "0/1") -> None:
     """Map a run's ensemble over a forcing store.
 
     Parameters
     ----------
     run
         A finished run folder.
-    forcing
-        The forcing store.
-    out
-        The product to write.
-    groups
-        Groups beside monthly, with commas between: daily, diurnal, hourly.
     shard
         I/N: compute the I-th of N shares of the tiles, counted from 0.
-    tile
-        The width of a tile in cells.
-    cold_start
-        Skip the spin-up, which allows forcing shorter than a year but biases its start.
-    device
-        auto, cpu, cuda or cuda:N.
-    workers
-        Processes. By default one per core, or one per GPU.
     """
-    options = {"groups": groups, "shard": shard, "tile": tile, "cold_start": cold_start}
-    fluxnets.upscale(run, forcing, out, device=device, workers=workers, **options)
+    fluxnets.upscale(run, shard=shard, **asdict(options))
+
+
+submit = app.command(App(name="submit", help="Run train or upscale as Slurm job arrays.", sort_key=8))
+
+
+@submit.command(name="train")
+def submit_train(*settings: str, slurm: SlurmOptions = _DEFAULT_SLURM) -> None:
+    """Submit a run's unfinished tasks: search, folds and scoring, each waiting for the one before.
+
+    Parameters
+    ----------
+    settings
+        As for train: YAML files, then key=value overrides.
+    """
+    lines = fluxnets.submit_train(*settings, **asdict(slurm))
+    if slurm.dry_run:
+        print(*lines, sep="\n")
+
+
+@submit.command(name="upscale")
+def submit_upscale(
+    run: Path, /, *, options: UpscaleOptions, shards: int | None = None, slurm: SlurmOptions = _DEFAULT_SLURM
+) -> None:
+    """Submit a product's unfinished tiles as one array of shards.
+
+    Parameters
+    ----------
+    run
+        A finished run folder.
+    shards
+        The size of the array. By default a shard has about ten tiles.
+    """
+    lines = fluxnets.submit_upscale(run, shards=shards, **asdict(options), **asdict(slurm))
+    if slurm.dry_run:
+        print(*lines, sep="\n")
+
+
+@app.command(sort_key=9)
+def status(path: Path, /) -> None:
+    """Show which tasks are done, running or failed, and why.
+
+    Parameters
+    ----------
+    path
+        A run folder or a product.
+    """
+    print(fluxnets.status(path))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -8,6 +8,10 @@ class UserError(Exception):
     """A mistake that the user can mend. The message names the file or key, the cause and the fix."""
 
 
+class Diverged(UserError):
+    """A fit never reached a finite validation loss."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence proposing the choice nearest to `word`, or listing the choices when none is near."""
     by_lower = {choice.lower(): choice for choice in choices}

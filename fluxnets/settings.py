@@ -61,7 +61,7 @@ def validate(kind: type[Kind], given: Mapping[str, Any], under: str = "") -> Kin
             elif fault["type"] == "value_error":
                 faults.append(f"{key}: {fault['ctx']['error']}")
             else:
-                faults.append(f"{key}={fault['input']!r}: {fault['msg']}.")
+                faults.append(f"{key}={fault['input']}: {fault['msg']}.")
         raise UserError(" ".join(faults)) from error
 
 
@@ -77,11 +77,30 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
     return found
 
 
+def to_yaml(content: Mapping[str, Any]) -> str:
+    """YAML that `merge` reads back as `content`."""
+    return OmegaConf.to_yaml(_literal(content))
+
+
+def _literal(value: Any) -> Any:
+    """`value` with its texts kept from OmegaConf's ${interpolation}."""
+    if isinstance(value, Mapping):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_literal(item) for item in value]
+    return str(value).replace("${", "\\${") if isinstance(value, str | Path) else value
+
+
 def _parse(source: Source) -> DictConfig:
     if isinstance(source, Mapping):
-        return OmegaConf.create(dict(source))
+        return OmegaConf.create(_literal(source))
     if isinstance(source, str) and re.match(r"[\w.]+=", source):
-        return OmegaConf.from_dotlist([source])
+        key, _, text = source.partition("=")
+        # Values stay text until their setting's type is known, so that run=001 or a site NO keeps its spelling.
+        value = yaml.load(text, yaml.BaseLoader) if text.startswith(("[", "{", "'", '"')) else text
+        config = OmegaConf.create()
+        OmegaConf.update(config, key, None if text == "null" else _literal(value))
+        return config
     if not Path(source).is_file():
         raise UserError(f"'{source}' is neither a YAML file nor a key=value setting. Check its spelling.")
     with Path(source).open("rb") as file:

@@ -1,13 +1,15 @@
-"""Work as a list of idempotent tasks, run over local processes."""
+"""Work shared over local processes."""
 
 import ctypes
 import logging
+import multiprocessing
 import os
 import platform
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from typing import TypeVar
 
 from fluxnets.errors import UserError
@@ -51,7 +53,18 @@ def in_processes(work: Callable[[Item], Result], items: Sequence[Item], workers:
     setup = (os.getpid(), logging.getLogger("fluxnets").getEffectiveLevel())
     with joblib.parallel_config("loky", inner_max_num_threads=max(1, cpu_count() // workers)):
         pool = joblib.Parallel(workers, return_as="generator", batch_size=1, initializer=_start_worker, initargs=setup)
-        yield from pool(joblib.delayed(work)(item) for item in items)
+        try:
+            yield from pool(joblib.delayed(work)(item) for item in items)
+        except BrokenExecutor as error:
+            raise UserError(
+                "A worker process was killed, most likely for lack of memory. Run again with fewer workers."
+            ) from error
+
+
+def own_share(resources: Sequence[Item]) -> Item:
+    """The one of `resources`, such as GPUs, that this worker uses. Workers are numbered in a row, so they differ."""
+    number = multiprocessing.current_process().name.rpartition("-")[2]
+    return resources[int(number) % len(resources) if number.isdigit() else 0]
 
 
 def _start_worker(parent: int, log_level: int) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 import fluxnets
 from fluxnets.synthetic.world import write_world
-from tests.support import quick
+from tests.support import SEARCH, quick
 
 os.environ["WANDB_MODE"] = "offline"
 
@@ -40,3 +40,17 @@ def trained(world, tmp_path_factory):
         return fluxnets.train(quick(name), towers=world.towers, run=tmp_path_factory.mktemp(name) / "run")
 
     return run
+
+
+@pytest.fixture(scope="session")
+def searched(world, tmp_path_factory):
+    """A finished search over XGBoost's settings. It is shared: do not alter it."""
+    return fluxnets.train(quick("xgboost"), SEARCH, towers=world.towers, run=tmp_path_factory.mktemp("search") / "run")
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    """The tests' own Slurm. No job ever goes to a real cluster."""
+    if "FLUXNETS_TEST_SLURM" not in os.environ:
+        pytest.skip("no Slurm for tests: start one with .ci/slurm and set FLUXNETS_TEST_SLURM")
+    monkeypatch.setenv("SLURM_CONF", os.environ["FLUXNETS_TEST_SLURM"])

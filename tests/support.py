@@ -1,12 +1,13 @@
 """Settings and store edits that several test modules share."""
 
 import shutil
+import time
 
 import numpy as np
 import xarray as xr
 import zarr
 
-from fluxnets import storage
+from fluxnets import settings, storage
 
 _NETWORK = {"width": 8, "batch_size": 4, "max_steps": 24, "validate_every": 12, "dropout": 0.1, "learning_rate": 0.02}
 MODELS = {
@@ -64,3 +65,26 @@ def write_forcing(path, start, lat, lon, fields, igbp=None, daily=None):
             path, group="landcover", mode="a", zarr_format=2
         )
     return path
+
+
+SEARCH = {"search": {"trials": 3, "top": 2, "space": {"xgboost": {"depth": [1, 3, 8], "min_child_weight": [1, 300]}}}}
+
+
+def results(run):
+    """What a run has found, to the byte: members, logs, predictions and tables."""
+    patterns = ("members/*/*", "logs/*.csv", "predictions.zarr/ET/**/[0-9]*", "*scores.csv", "trials.csv")
+    files = [path for pattern in patterns for path in run.glob(pattern) if path.is_file()]
+    assert any(path.name == "scores.csv" for path in files)
+    return {str(path.relative_to(run)): storage.fingerprint(path.read_bytes()) for path in files}
+
+
+def write_config(path, *sources):
+    path.write_text(settings.to_yaml(settings.merge(sources)))
+    return str(path)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)

@@ -53,11 +53,11 @@ def test_the_commands_chain(world, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_config_trains(config, world, tmp_path):
-    short = {"linear": [], "xgboost": ["model.max_rounds=2"]}.get(
-        config.stem, ["model.max_steps=2", "model.batch_size=2"]
-    )
+    short = {"xgboost": ["model.max_rounds=2"]}.get(config.stem, ["model.max_steps=2", "model.batch_size=2"])
+    if config.stem == "paper":  # the simulated towers have no reanalysis, NDWI or LST
+        short.append("sweep.features=[[met],[met,pft]]")
     main(["train", str(config), f"towers={world.towers}", f"run={tmp_path}", "device=cpu", *short, "--task", "0"])
-    assert (tmp_path / "members" / "0" / "bundle.json").exists()
+    assert len(list(tmp_path.rglob("bundle.json"))) == 1
 
 
 def test_the_demo_recovers_the_simulated_truth(tmp_path):

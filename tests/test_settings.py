@@ -35,10 +35,9 @@ def test_a_byte_order_mark_is_read(tmp_path, encoding):
     ("sources", "message"),
     [
         (["run=a", "model.hiden=3"], "model: unknown key 'hiden'. Did you mean 'hidden'?"),
-        (["run=a", "model.hidden=many"], "model.hidden='many'"),
+        (["run=a", "model.hidden=many"], "model.hidden=many"),
         (["run=a", "model.rate=.nan"], "model.rate=nan"),
         (["features=[met"], "Cannot read the settings in features=[met"),
-        (["run=${nowhere}"], "Cannot resolve"),
         (["absent.yaml"], "'absent.yaml' is neither"),
         ([], "run is required"),
     ],
@@ -59,3 +58,9 @@ def test_bad_yaml_names_its_file(tmp_path, content):
 def test_differences_name_nested_keys():
     found = settings.differences({"a": 1, "model": {"b": 2, "c": 3}}, {"a": 1, "model": {"b": 4, "c": 3}, "d": 5})
     assert found == ["model.b was 2, now 4", "d was None, now 5"]
+
+
+@pytest.mark.parametrize("text", ["001", "1.10", "no", "a: b #c", "${nowhere}"])
+def test_text_keeps_its_spelling_through_a_written_config(text, tmp_path):
+    (tmp_path / "a.yaml").write_text(settings.to_yaml(load(f"run={text}").model_dump()))
+    assert load(tmp_path / "a.yaml").run == text

@@ -1,7 +1,7 @@
 """Gradient-boosted trees, one booster per target."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import xgboost
@@ -28,6 +28,8 @@ class XGBoostSettings(Settings):
     """The most trees."""
     patience: PositiveInt = 10
     """Stop after this many trees without a better validation loss."""
+    threads: PositiveInt = 1
+    """CPU threads for each fit. It is fixed, since another number rounds differently and so gives other trees."""
     max_rows: PositiveInt = 20_000_000
     """Beyond this many valid steps, a random sample is used, which bounds memory."""
 
@@ -36,6 +38,13 @@ class XGBoost(Estimator[XGBoostSettings]):
     """XGBoost on the steps with a valid target."""
 
     settings_class = XGBoostSettings
+    search_space: ClassVar = {
+        "depth": (4, 6, 8, 10),
+        "learning_rate": (0.03, 0.05, 0.1),
+        "min_child_weight": (5, 50, 200),
+        "row_share": (0.5, 0.8),
+        "column_share": (0.4, 0.7, 1),
+    }
     boosters: list[xgboost.Booster]
 
     def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
@@ -48,14 +57,15 @@ class XGBoost(Estimator[XGBoostSettings]):
             "subsample": settings.row_share,
             "colsample_bynode": settings.column_share,
             "seed": fit.seed,
+            "nthread": settings.threads,
         }
         (x, y), (valid_x, valid_y) = train.rows(settings.max_rows, rng), valid.rows(settings.max_rows, rng)
         y, valid_y = self.scaling.targets(y), self.scaling.targets(valid_y)
         self.boosters, rounds = [], 0
         for number in range(len(self.targets)):
             known, valid_known = ~np.isnan(y[:, number]), ~np.isnan(valid_y[:, number])
-            rows = xgboost.QuantileDMatrix(x[known], y[known, number])
-            valid_rows = xgboost.DMatrix(valid_x[valid_known], valid_y[valid_known, number])
+            rows = xgboost.QuantileDMatrix(x[known], y[known, number], nthread=settings.threads)
+            valid_rows = xgboost.DMatrix(valid_x[valid_known], valid_y[valid_known, number], nthread=settings.threads)
             history: dict = {}
             booster = xgboost.train(
                 parameters,

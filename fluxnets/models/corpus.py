@@ -1,7 +1,7 @@
 """Sites read from the tower store on demand, through a cache of bounded size."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,15 +38,25 @@ class Corpus:
     max_flag: int
     checksums: Mapping[str, str]  # of each site's data, as `remember` gives them
     cache_bytes: int
+    #: Which steps of a site belong here, when a split cuts through time; by default all.
+    keep: Callable[[SiteData], np.ndarray] | None = None
 
     @property
     def sites(self) -> list[str]:
         return list(self.checksums)
 
-    def subset(self, sites: Iterable[str]) -> "Corpus":
-        return replace(self, checksums={site: self.checksums[site] for site in sites})
+    def subset(self, sites: Iterable[str], keep: Callable[[SiteData], np.ndarray] | None = None) -> "Corpus":
+        return replace(self, checksums={site: self.checksums[site] for site in sites}, keep=keep)
 
     def __getitem__(self, site: str) -> SiteData:
+        data = self._whole(site)
+        if self.keep is None:
+            return data
+        kept, y = self.keep(data), data.y.copy()
+        y[data.lead :][~kept] = np.nan
+        return replace(data, y=y, real=data.real & kept)
+
+    def _whole(self, site: str) -> SiteData:
         checksum = self.checksums[site]
         if checksum in _cache:
             _cache.move_to_end(checksum)

@@ -38,6 +38,8 @@ class Estimator(ABC, Generic[OwnSettings]):
     """A model from features to targets, both in the stores' units."""
 
     settings_class: ClassVar[type[Settings]] = Settings
+    #: The values among which a search draws each setting.
+    search_space: ClassVar[dict[str, tuple[Any, ...]]] = {}
     uses_gpu: ClassVar[bool] = False
 
     def __init__(

@@ -1,5 +1,7 @@
 """A fully connected network: each step on its own."""
 
+from typing import ClassVar
+
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -36,6 +38,7 @@ class FCNModule(nn.Module):
 
 class FCN(NetworkEstimator[FCNSettings]):
     settings_class = FCNSettings
+    search_space: ClassVar = {**NetworkEstimator.search_space, "layers": (2, 3, 4)}
 
     def build(self) -> nn.Module:
         settings = self.settings

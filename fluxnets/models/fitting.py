@@ -15,13 +15,14 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
 from fluxnets import storage, timeaxis
-from fluxnets.errors import UserError
+from fluxnets.errors import Diverged
 from fluxnets.models.batches import Batch, Rows, Windows
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Fit
 from fluxnets.models.inference import validation_loss
 from fluxnets.models.network import NetworkEstimator, torch_threads
 
+log = logging.getLogger(__name__)
 CHECKPOINT = "checkpoint.ckpt"
 
 
@@ -45,7 +46,7 @@ def fit_network(estimator: NetworkEstimator, train: Corpus, valid: Corpus, fit: 
         )
         trainer.fit(learner, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
     if not learner.best_weights:
-        raise UserError("Training diverged: the validation loss was never finite. Lower model.learning_rate.")
+        raise Diverged("Training diverged: the validation loss was never finite. Lower model.learning_rate.")
     estimator.network.load_state_dict(learner.best_weights)
     estimator.network.to(device).eval()
 
@@ -160,6 +161,7 @@ class Learner(lightning.LightningModule):
         for name in self._PROGRESS:
             setattr(self, name, checkpoint[name])
         self.estimator.network.load_state_dict(checkpoint["average"])
+        log.info("Resuming from the checkpoint at step %d", self.history[-1][0])
         for entry in self.history:
             self.job.record(*entry)
 

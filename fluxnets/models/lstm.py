@@ -1,5 +1,7 @@
 """A long short-term memory network."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -39,6 +41,7 @@ class LSTMModule(nn.Module):
 
 class LSTM(NetworkEstimator[LSTMSettings]):
     settings_class = LSTMSettings
+    search_space: ClassVar = {**NetworkEstimator.search_space, "layers": (1, 2)}
     block_places = 800
     block_rows = 32768
 

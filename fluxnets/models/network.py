@@ -75,6 +75,12 @@ class NetworkEstimator(Estimator[OwnSettings]):
     """
 
     settings_class: ClassVar[type[Settings]] = NetworkSettings
+    search_space: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "width": (32, 64, 128),
+        "dropout": (0, 0.1, 0.3),
+        "learning_rate": (1e-3, 3e-3, 1e-2),
+        "weight_decay": (1e-3, 1e-2, 1e-1),
+    }
     uses_gpu = True
     # The places, and the places times steps, whose activations fit in a CPU's cache.
     block_places: ClassVar[int] = 256

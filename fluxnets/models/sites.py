@@ -38,7 +38,8 @@ class SiteData:
     """Features `x` `(lead + time, feature)` and targets `y` `(lead + time, target)` in the stores' units.
 
     The first `lead` steps are spin-up; the next is the interval numbered `first`. `x` has no gaps. `y` is NaN wherever
-    it must not count. `real` `(time,)` is false where climatology stands in for a driver.
+    it must not count. `real` `(time,)` is false at steps that get no prediction, as where climatology stands in for
+    a driver.
     """
 
     name: str

@@ -1,5 +1,7 @@
 """A temporal convolutional network: causal, dilated and residual (Bai et al. 2018)."""
 
+from typing import ClassVar
+
 import torch
 from einops import rearrange
 from pydantic import Field, PositiveInt
@@ -56,6 +58,7 @@ class TCNModule(nn.Module):
 
 class TCN(NetworkEstimator[TCNSettings]):
     settings_class = TCNSettings
+    search_space: ClassVar = {**NetworkEstimator.search_space, "kernel": (4, 8, 16), "blocks": (3, 4, 5)}
     block_places = 16
     block_rows = 4096
 

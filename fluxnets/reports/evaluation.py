@@ -20,12 +20,13 @@ def evaluate(
     `site_scores.csv` and `medians.csv` go to `out`: by default `evaluation/` in a single run, or in the working
     folder for several. `day_share` is the share of a day's steps that must be valid; by default each run's own.
     """
-    opened = [Run.finished(path) for path in ([runs] if isinstance(runs, str | Path) else runs)]
+    paths = [runs] if isinstance(runs, str | Path) else runs
+    opened = [run for path in paths for run in Run.all_finished(path)]
     if not opened:
         raise UserError("Give at least one run folder to evaluate.")
     if day_share is not None and not 0 < day_share <= 1:
         raise UserError(f"The day share must be above 0 and at most 1, not {day_share}.")
-    folder = Path(out or (opened[0].path if len(opened) == 1 else Path()) / "evaluation")
+    folder = Path(out or Path(paths[0] if len(paths) == 1 else ".") / "evaluation")
     per_site: list[pd.DataFrame] = []
     summary: list[pd.DataFrame] = []
     for run in opened:

@@ -8,8 +8,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
 from fluxnets import settings, storage
 from fluxnets.errors import UserError, listing
 
@@ -31,15 +29,29 @@ class Run:
         run = cls(Path(path))
         if not run.manifest_file.exists():
             raise UserError(f"{path} is not a run folder. Give the folder that `fluxnets train` wrote as run=.")
+        if run.setups:
+            raise UserError(f"{path} holds several runs. Give one of its folders: {listing(run.setups)}.")
         if not run.is_finished:
             raise UserError(f"{path} is not finished. Run its `fluxnets train` command again to complete it.")
         return run
+
+    @classmethod
+    def all_finished(cls, path: str | Path) -> list["Run"]:
+        """The run at `path` or, for a sweep, each of its runs."""
+        run = cls(Path(path))
+        names = run.setups if run.manifest_file.exists() else []
+        return [cls.finished(run.path / name) for name in names] or [cls.finished(path)]
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
         manifest = storage.read_json(self.manifest_file)
         storage.check_stamp(manifest, "run", self.path)
         return manifest
+
+    @property
+    def setups(self) -> list[str]:
+        """The folders of a sweep's runs; none for a plain run."""
+        return self.manifest.get("setups", [])
 
     @property
     def manifest_file(self) -> Path:
@@ -58,6 +70,10 @@ class Run:
         return self.path / "scores.csv"
 
     @property
+    def top_scores(self) -> Path:
+        return self.path / "top_scores.csv"
+
+    @property
     def is_finished(self) -> bool:
         return self.scores.exists()
 
@@ -67,6 +83,9 @@ class Run:
 
     def member(self, fold: int) -> Path:
         return self.path / "members" / str(fold)
+
+    def log(self, fold: int) -> Path:
+        return self.path / "logs" / f"{fold}.csv"
 
     def members(self, device: str = "cpu") -> list["Bundle"]:
         """The ensemble: one bundle per fold."""
@@ -82,11 +101,9 @@ class Run:
         `identity` holds the settings that affect results, and `data` a checksum for each site. The caller holds the
         folder's lock.
         """
+        self.check(identity, data)
         if self.manifest_file.exists():
-            self._check_same(identity, data)
             return
-        if self.path.is_file() or (self.path.exists() and any(self.path.glob("[!.]*"))):
-            raise UserError(f"run: {self.path} exists and is not a run folder. Choose a new or empty folder.")
         installed = {item.name.lower(): item.version for item in metadata.distributions() if item.name}
         versions = {name: installed[name] for name in _LIBRARIES if name in installed}
         manifest = {
@@ -101,9 +118,15 @@ class Run:
         storage.write_json(self.manifest_file, manifest)
 
     def write_config(self) -> None:
-        storage.write_text(self.path / "config.yaml", yaml.safe_dump(self.manifest["config"], sort_keys=False))
+        storage.write_text(self.path / "config.yaml", settings.to_yaml(self.manifest["config"]))
 
-    def _check_same(self, identity: Mapping[str, Any], data: Mapping[str, str]) -> None:
+    def check(self, identity: Mapping[str, Any], data: Mapping[str, str]) -> None:
+        """Refuse a folder that holds another run, or other files."""
+        if not self.manifest_file.exists():
+            # The manifest is written first, so look again in case another process has just begun.
+            if self.path.is_file() or (any(self.path.glob("[!.]*")) and not self.manifest_file.exists()):
+                raise UserError(f"run: {self.path} exists and is not a run folder. Choose a new or empty folder.")
+            return
         advice = "Choose another run folder, or delete this one."
         if changed := settings.differences(self.manifest["identity"], identity):
             raise UserError(f"{self.path} holds a run with other settings: {listing(changed)}. {advice}")
@@ -114,4 +137,6 @@ class Run:
             "changed": [site for site in data if before.get(site, data[site]) != data[site]],
         }
         if found := [f"sites {kind}: {listing(sites)}" for kind, sites in kinds.items() if sites]:
-            raise UserError(f"{self.path} holds a run on another tower store ({'; '.join(found)}). {advice}")
+            raise UserError(
+                f"{self.path} holds a run on another tower store or other folds ({'; '.join(found)}). {advice}"
+            )

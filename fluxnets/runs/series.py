@@ -13,7 +13,7 @@ from fluxnets.towers.store import TowerStore
 from fluxnets.variables import describe
 
 _CHUNK_STEPS = 2**15
-_SITE_FACTS = ("lat", "lon", "elevation", "igbp", "utc_offset")
+_SITE_FACTS = ("lat", "lon", "elevation", "igbp", "utc_offset", "citation")
 
 
 class SeriesWriter:

@@ -1,12 +1,13 @@
 """The settings of `fluxnets train`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from fluxnets import settings
+from fluxnets.errors import UserError, suggest
 from fluxnets.models.estimator import find
 from fluxnets.settings import Settings, Source
 
@@ -16,9 +17,9 @@ Names = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda given: [n.strip() for n in given.split(",")] if isinstance(given, str) else given),
 ]
-PathText = Annotated[
-    str, BeforeValidator(lambda given: str(given) if isinstance(given, Path) else given), Field(min_length=1)
-]
+PathText = Annotated[str, Field(min_length=1)]
+Model = Annotated[dict[str, Any], BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)]
+_NOT_OF_THE_RESULT = ("towers", "run", "device", "workers", "cache_gb", "wandb")
 
 
 class SiteSettings(Settings):
@@ -29,12 +30,53 @@ class SiteSettings(Settings):
 
 
 class SplitSettings(Settings):
-    folds: int | None = Field(None, ge=3)
-    """Make this many folds. By default the site table's FOLD column is used, and without one there are 8."""
-    distance: float = Field(0.05, ge=0)
+    method: Literal["sites", "leave_one_site_out", "leave_n_sites_out", "years", "random", "table"] = "sites"
+    """What is held out: groups of sites, one site, `n` sites, blocks of years, random steps, or as `table` says."""
+    folds: int | None = Field(default=None, ge=3)
+    """How many folds to draw. By default the site table's FOLD column, else 8; 5 for years; 10 for random."""
+    n: PositiveInt = 3
+    """The sites in a fold of `leave_n_sites_out`."""
+    table: PathText | None = None
+    """For the method `table`: a file with the columns SITE_ID and FOLD, and YEAR if it assigns site-years."""
+    distance: float = Field(default=0.05, ge=0)
     """Towers within this many degrees of each other share a fold."""
     seed: NonNegativeInt = 0
     """Chooses the folds. It is apart from the models' seed, so that all runs on a store share their folds."""
+
+    @model_validator(mode="after")
+    def _refuse_what_the_method_ignores(self) -> Self:
+        if (self.method == "table") != (self.table is not None):
+            raise ValueError("method=table and table=FILE go together. Give both or neither.")
+        if self.folds and self.method not in ("sites", "years", "random"):
+            raise ValueError(f"the method {self.method} fixes the number of folds. Leave out folds.")
+        return self
+
+
+class SweepSettings(Settings):
+    models: tuple[Model, ...] = ()
+    """Model names, or `name` with settings. Each is run with each feature set."""
+    features: tuple[Annotated[Names, Field(min_length=1)], ...] = ()
+    """Feature sets."""
+
+
+class SearchSettings(Settings):
+    trials: PositiveInt = 1
+    """Settings drawn at random for each model; 1 means no search."""
+    top: PositiveInt = 1
+    """How many of the best trials are tested and scored. The very best becomes the ensemble."""
+    shared: bool = False
+    """Choose once, on the first fold, for all folds. That is cheaper, but lets the choice see others' test sites."""
+    space: dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]] = Field(default_factory=dict)
+    """For a model's name, the values to draw each setting from, in the place of the model's own space."""
+
+
+class WandbSettings(Settings):
+    mode: Literal["disabled", "offline", "online"] = "disabled"
+    """Whether the logs are mirrored to Weights & Biases."""
+    project: str = "fluxnets"
+    """The project to log to."""
+    entity: str | None = None
+    """The user or team to log as."""
 
 
 class TrainSettings(Settings):
@@ -42,7 +84,7 @@ class TrainSettings(Settings):
     """The tower store."""
     run: PathText
     """The folder to write."""
-    model: dict[str, Any] = Field(default_factory=dict)
+    model: Model = Field(default_factory=dict)
     """`name`, and that model's own settings."""
     features: Names = Field(("met",), min_length=1)
     """Groups (met, prec, rs, pft) and single variables."""
@@ -54,6 +96,8 @@ class TrainSettings(Settings):
     """The share of a day's steps that must be valid for the day to be scored."""
     sites: SiteSettings = SiteSettings()
     split: SplitSettings = SplitSettings()
+    sweep: SweepSettings = SweepSettings()
+    search: SearchSettings = SearchSettings()
     seed: NonNegativeInt = 0
     """Seeds initial weights, batches and sampling."""
     device: str = "auto"
@@ -62,24 +106,81 @@ class TrainSettings(Settings):
     """Fits run at once. By default one per core, or one per GPU."""
     cache_gb: PositiveFloat = 2.0
     """Memory for prepared sites, in each worker."""
+    wandb: WandbSettings = WandbSettings()
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.sweep.models)
+
+    @property
+    def plain(self) -> dict[str, Any]:
+        """As YAML holds them. A sweep's models and features stand in its lists alone."""
+        return self.model_dump(mode="json", exclude={"model", "features"} if self.is_sweep else None)
 
     @property
     def identity(self) -> dict[str, Any]:
-        """The settings that affect results. The store counts by its content, not by its path."""
-        return self.model_dump(mode="json", exclude={"towers", "run", "device", "workers", "cache_gb"})
+        """The settings that affect results. The store and a table of folds count by content, not by path."""
+        kept = {key: value for key, value in self.plain.items() if key not in _NOT_OF_THE_RESULT}
+        return {**kept, "split": {**kept["split"], "table": None}}
 
-    @property
-    def model_settings(self) -> Settings:
-        own = {key: value for key, value in self.model.items() if key != "name"}
-        return settings.validate(find(self.model["name"]).settings_class, own, under="model")
+
+def model_settings(model: Mapping[str, Any]) -> Settings:
+    """The validated settings of a model given as its `name` and any of its own keys."""
+    own = {key: value for key, value in model.items() if key != "name"}
+    return settings.validate(find(model["name"]).settings_class, own, under="model")
 
 
 def read_settings(sources: Iterable[Source]) -> TrainSettings:
-    """Validated settings, with the model's defaults filled in."""
-    given = settings.merge(sources)
-    if isinstance(given.get("model"), str):
-        given["model"] = {"name": given["model"]}
-    config = settings.validate(TrainSettings, given)
-    name = str(config.model.get("name", DEFAULT_MODEL))
-    own = config.model_copy(update={"model": {**config.model, "name": name}}).model_settings
-    return config.model_copy(update={"model": {"name": name, **own.model_dump(mode="json")}})
+    """Validated settings, with absolute paths and with each model's defaults and search space filled in.
+
+    Beside a sweep, `model.name` or `features` narrows it to that one; other model keys go wherever they fit.
+    """
+    config = settings.validate(TrainSettings, settings.merge(sources))
+    chosen = _chosen_models(config)
+    feature_sets = () if "features" in config.model_fields_set else config.sweep.features
+    feature_sets = tuple(dict.fromkeys(feature_sets)) or (config.features,)
+    models = tuple({"name": model["name"], **model_settings(model).model_dump(mode="json")} for model in chosen)
+    for name in config.search.space:
+        find(name)
+    space = {model["name"]: _space(model, config.search) for model in chosen} if config.search.trials > 1 else {}
+    is_sweep = len(models) * len(feature_sets) > 1
+    table = config.split.table and _absolute(config.split.table)
+    resolved = {
+        "towers": _absolute(config.towers),
+        "run": _absolute(config.run),
+        "model": models[0],
+        "features": feature_sets[0],
+        "sweep": SweepSettings(models=models, features=feature_sets) if is_sweep else SweepSettings(),
+        "search": config.search.model_copy(update={"space": space}),
+        "split": config.split.model_copy(update={"table": table}),
+    }
+    return config.model_copy(update=resolved)
+
+
+def _chosen_models(config: TrainSettings) -> list[dict[str, Any]]:
+    """Each model with the keys that the user gave it."""
+    common, swept = config.model, list(config.sweep.models)
+    names = [model.get("name") for model in swept]
+    if None in names or len(set(names)) < len(names):
+        raise UserError("sweep.models: each entry needs a name of its own. To vary a model's settings, use search.")
+    if "name" in common or not swept:
+        name = str(common.get("name", DEFAULT_MODEL))
+        return [{**next((model for model in swept if model["name"] == name), {}), **common, "name": name}]
+    fields = [find(model["name"]).settings_class.model_fields for model in swept]
+    known = {key for own in fields for key in own}
+    for key in common.keys() - known:
+        raise UserError(f"model: no model of the sweep has the key '{key}'. {suggest(key, known)}")
+    return [model | {k: v for k, v in common.items() if k in own} for model, own in zip(swept, fields, strict=True)]
+
+
+def _space(model: dict[str, Any], search: SearchSettings) -> dict[str, list[Any]]:
+    """The user's space for a model, else its own without the keys that the user has fixed; each value validated."""
+    own = {key: values for key, values in find(model["name"]).search_space.items() if key not in model}
+    return {
+        key: [model_settings({**model, key: value}).model_dump(mode="json")[key] for value in values]
+        for key, values in search.space.get(model["name"], own).items()
+    }
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())

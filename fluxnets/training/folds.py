@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,22 +12,7 @@ from fluxnets.training.config import SplitSettings
 
 log = logging.getLogger(__name__)
 DEFAULT_FOLDS = 8
-_FEWEST_FOLDS = 3  # one each to test, to stop and to train on
-
-
-class Fold(NamedTuple):
-    """The sites on which one member trains, stops early and is tested."""
-
-    train: list[str]
-    valid: list[str]
-    test: list[str]
-
-
-def rotate(fold_of: pd.Series) -> list[Fold]:
-    """Member k tests on group k, stops early on group k + 1 and trains on the rest."""
-    groups = [list(fold_of.index[fold_of == number]) for number in range(fold_of.max() + 1)]
-    pairs = zip(groups, [*groups[1:], groups[0]], strict=True)
-    return [Fold([s for s in fold_of.index if s not in test + valid], valid, test) for test, valid in pairs]
+FEWEST_FOLDS = 3  # one each to test, to stop and to train on
 
 
 def assign(sites: pd.DataFrame, usable: Sequence[str], split: SplitSettings) -> pd.Series:
@@ -39,6 +23,12 @@ def assign(sites: pd.DataFrame, usable: Sequence[str], split: SplitSettings) -> 
     usable = list(usable)
     neighbours = neighbourhoods(sites, split.distance)
     groups = neighbours[usable].nunique()
+    if split.method in ("leave_one_site_out", "leave_n_sites_out"):
+        size = split.n if split.method == "leave_n_sites_out" else 1
+        count = max(min(-(-len(usable) // size), groups), FEWEST_FOLDS)
+        if groups < count:
+            raise _too_few(len(usable), groups, count)
+        return _deal(neighbours[usable], count, split.seed)
     if split.folds is None and (sites["fold"] != "").any():
         return _from_table(sites["fold"], neighbours[usable], usable)
     count = split.folds or DEFAULT_FOLDS
@@ -68,27 +58,27 @@ def _deal(neighbours: pd.Series, count: int, seed: int) -> pd.Series:
 def _from_table(labels: pd.Series, neighbours: pd.Series, usable: list[str]) -> pd.Series:
     if blank := [site for site in usable if not labels[site]]:
         raise UserError(
-            f"The site table gives no FOLD for {listing(blank)}. Fill it in, or set split.folds to draw new folds."
+            f"The table gives no FOLD for {listing(blank)}. Fill it in, or set split.folds to draw new folds."
         )
     labels, intended = labels[usable], 0
     numbers = pd.to_numeric(labels, errors="coerce")
     if numbers.notna().all():
         labels, intended = numbers, min(int(numbers.max() - min(numbers.min(), 1)) + 1, DEFAULT_FOLDS)
     fold_of = pd.Series(pd.factorize(labels, sort=True)[0], labels.index)
-    if neighbours.nunique() < max(intended, _FEWEST_FOLDS):
-        raise _too_few(len(usable), neighbours.nunique(), max(intended, _FEWEST_FOLDS))
-    if fold_of.nunique() < _FEWEST_FOLDS:
+    if neighbours.nunique() < max(intended, FEWEST_FOLDS):
+        raise _too_few(len(usable), neighbours.nunique(), max(intended, FEWEST_FOLDS))
+    if fold_of.nunique() < FEWEST_FOLDS:
         raise UserError(
-            f"The usable sites lie in {fold_of.nunique()} of the site table's folds, but {_FEWEST_FOLDS} are needed. "
+            f"The usable sites lie in {fold_of.nunique()} of the table's folds, but {FEWEST_FOLDS} are needed. "
             "Add sites, or set split.folds to draw new folds."
         )
     if parted := list(fold_of.index[fold_of.groupby(neighbours).transform("nunique") > 1]):
-        log.warning("The site table's FOLD parts neighbouring towers, which flatters the scores: %s", listing(parted))
+        log.warning("The table's FOLD parts neighbouring towers, which flatters the scores: %s", listing(parted))
     return fold_of
 
 
 def _too_few(sites: int, groups: int, folds: int) -> UserError:
     return UserError(
         f"There are fewer site groups than folds: {sites} usable sites form {groups} groups of neighbouring towers, "
-        f"for {folds} folds. Add sites, or lower split.folds (to {_FEWEST_FOLDS} at least)."
+        f"for {folds} folds. Add sites, or lower split.folds (to {FEWEST_FOLDS} at least)."
     )

@@ -13,6 +13,7 @@ from einops import rearrange
 
 from fluxnets import settings, storage, timeaxis
 from fluxnets.errors import UserError, listing
+from fluxnets.tasklist import Task, TaskList
 from fluxnets.upscaling.aggregation import OUTPUTS, Means
 from fluxnets.upscaling.tiles import Tile
 from fluxnets.variables import describe
@@ -52,19 +53,23 @@ class Product:
         return bool(storage.read_json(self.path / ".zattrs")["complete"])
 
     def marker(self, tile: Tile) -> Path:
-        return self.path / _PARTIAL / "done" / tile.name
+        return self.path / "tasks" / "done" / tile.name
 
-    def claim(self, layout: Layout, identity: Mapping[str, Any], *, simulated: bool) -> None:
-        """Lay out an empty product, or check that the one already here has the same `identity`."""
+    def check(self, identity: Mapping[str, Any]) -> None:
+        """Refuse a path that holds anything but a product of this `identity`."""
         storage.check_replaceable(self.path, "product")
+        before = identity if storage.is_vacant(self.path) else storage.read_json(self.path / ".zattrs")["made_from"]
+        if changed := settings.differences(before, identity):
+            raise UserError(
+                f"{self.path} holds a product made otherwise: {listing(changed)}. "
+                "Choose another output, or delete this one."
+            )
+
+    def claim(self, layout: Layout, tiles: Sequence[Tile], identity: Mapping[str, Any], *, simulated: bool) -> None:
+        """Lay out an empty product, or check that the one already here has the same `identity`."""
         with storage.lock(self.path):
+            self.check(identity)
             if not storage.is_vacant(self.path):
-                before = storage.read_json(self.path / ".zattrs")["made_from"]
-                if changed := settings.differences(before, identity):
-                    raise UserError(
-                        f"{self.path} holds a product made otherwise: {listing(changed)}. "
-                        "Choose another output, or delete this one."
-                    )
                 return
             stamp = {**storage.stamp("product", simulated=simulated), "Conventions": "CF-1.10"}
             with storage.atomic(self.path) as draft:
@@ -72,6 +77,9 @@ class Product:
                 zarr.create_group(draft, zarr_format=storage.ZARR_FORMAT, attributes=attrs)
                 for group in layout.groups:
                     _create_group(draft / _PARTIAL / group, group, layout, stamp)
+                markers = [str(self.marker(tile).relative_to(self.path)) for tile in tiles]
+                listed = [Task("upscale", f"tile {t.name}", [marker]) for t, marker in zip(tiles, markers, strict=True)]
+                TaskList(draft).write(listed)
 
     def finish(self, layout: Layout, tiles: Sequence[Tile]) -> bool:
         """Publish the groups if every tile is done, and say whether the product is complete."""

@@ -19,12 +19,6 @@ def test_neighbours_share_a_fold_along_chains_and_across_the_date_line():
         assert list(fold_of.value_counts()) == [3] * 8
 
 
-def test_member_k_tests_on_group_k_and_stops_on_the_next():
-    splits = folds.rotate(pd.Series(range(8), list("abcdefgh")))
-    assert splits[0] == (list("cdefgh"), ["b"], ["a"])
-    assert splits[7] == (list("bcdefg"), ["a"], ["h"])
-
-
 def test_a_left_out_site_does_not_move_the_others():
     sites = table(np.arange(30.0))
     full = folds.assign(sites, sites.index, SplitSettings())

@@ -107,6 +107,7 @@ def test_tasks_one_by_one_equal_parallel_workers(world, trained, tmp_path):
     settings = {**quick("xgboost"), "towers": world.towers}
     for task in (2, 0):
         fluxnets.train(settings, run=tmp_path / "run", task=task)
+    assert [task.state for task in fluxnets.status(tmp_path / "run").tasks] == ["done", "to do", "done", "to do"]
     with pytest.raises(UserError, match="not finished"):
         Run.finished(tmp_path / "run")
     fluxnets.train(settings, run=tmp_path / "run", task=1)

@@ -1,0 +1,110 @@
+"""The tasks that fit: a trial of the search, and the test of a chosen trial on one fold."""
+
+import logging
+import math
+import shutil
+import time
+
+import numpy as np
+
+from fluxnets import storage, timeaxis
+from fluxnets.errors import Diverged, UserError
+from fluxnets.models.bundle import MANIFEST, Bundle
+from fluxnets.models.corpus import Corpus
+from fluxnets.models.estimator import Fit, find
+from fluxnets.models.inference import predict_sites, validation_loss
+from fluxnets.models.scaling import Scaling
+from fluxnets.training.config import model_settings
+from fluxnets.training.setups import Setup
+from fluxnets.training.splits import ROLES
+from fluxnets.training.tracking import record_losses
+
+log = logging.getLogger(__name__)
+
+
+def try_trial(setup: Setup, device: str, trial: int, fold: int) -> None:
+    """Fit a trial and note its validation loss. One that diverges ranks last, and stops nothing."""
+    try:
+        loss = fit(setup, device, trial, fold)
+    except Diverged:
+        loss = None
+    storage.write_json(setup.loss_file(trial, fold), {"validation_loss": loss})
+
+
+def ranking(setup: Setup, fold: int) -> list[tuple[float, int]]:
+    """Validation loss and number of each trial, best first, as this fold's member may know them."""
+    if not setup.searches:
+        return [(0.0, 0)]
+    losses = []
+    for trial in range(len(setup.trials)):
+        file = setup.loss_file(trial, 0 if setup.config.search.shared else fold)
+        if not file.exists():
+            raise UserError(f"Trial {trial} of {setup.run.path} is not done. Finish the stage 'search' first.")
+        loss = storage.read_json(file)["validation_loss"]
+        losses.append((math.inf if loss is None else loss, trial))
+    return sorted(losses)
+
+
+def test_rank(setup: Setup, device: str, rank: int, fold: int) -> None:
+    """Predict a fold's test data with the trial of that rank. The best also becomes the fold's member."""
+    run, trial = setup.run, ranking(setup, fold)[rank][1]
+    run.scores.unlink(missing_ok=True)  # they would describe what this replaces
+    try:
+        fit(setup, device, trial, fold)
+    except Diverged:
+        if rank == 0:
+            raise
+        storage.write_json(setup.choice_file(rank, fold), {"trial": None})
+        return
+    if rank == 0 and setup.searches:
+        with storage.atomic(run.log(fold)) as draft:
+            shutil.copyfile(setup.fit_log(trial, fold), draft)
+        with storage.atomic(run.member(fold)) as draft:
+            shutil.copytree(setup.fit_folder(trial, fold), draft)
+    predict_test_data(setup, device, rank, fold, trial)
+    storage.write_json(setup.choice_file(rank, fold), {"trial": trial})
+
+
+def predict_test_data(setup: Setup, device: str, rank: int, fold: int, trial: int) -> None:
+    """Leave one array for each test site, by its number in the corpus. They come from the bundle as saved."""
+    estimator = Bundle.load(setup.fit_folder(trial, fold) if rank else setup.run.member(fold), device).estimator
+    corpus = setup.survey.corpus
+    with storage.atomic(setup.choice_file(rank, fold).with_suffix("")) as draft:
+        draft.mkdir()
+        for data, predicted in predict_sites(estimator, setup.split.part(corpus, fold, "test")):
+            np.save(draft / f"{corpus.sites.index(data.name)}.npy", predicted)
+
+
+def fit(setup: Setup, device: str, trial: int, fold: int) -> float:
+    """Fit and save one trial on one fold, unless it is there, and return its validation loss."""
+    folder = setup.fit_folder(trial, fold)
+    if folder.exists():
+        return storage.read_json(folder / MANIFEST)["facts"]["validation_loss"]
+    started, model, corpus = time.monotonic(), setup.trials[trial], setup.survey.corpus
+    parts = {role: setup.split.part(corpus, fold, role) for role in ROLES}
+    kind, scaling = find(model["name"]), Scaling.of(parts["train"])
+    estimator = kind(model_settings(model), corpus.spec, corpus.targets, scaling, device)
+    # Named for settings and data, so that no checkpoint can be resumed by another fit.
+    scratch = setup.run.path / "checkpoints" / f"{trial}-{fold}-{setup.run.manifest['fingerprint']}"
+    scratch.mkdir(parents=True, exist_ok=True)
+    seed = int(np.random.SeedSequence([setup.config.seed, fold]).generate_state(1)[0]) >> 1
+    with record_losses(setup, trial, fold) as record:
+        estimator.fit(parts["train"], parts["valid"], Fit(seed, scratch, record))
+    loss = validation_loss(estimator, parts["valid"])
+    if not math.isfinite(loss):
+        raise Diverged(f"The validation loss of {model['name']} is {loss}. Check the model's settings.")
+    sites = {role: part.sites for role, part in parts.items()}
+    facts = {"sites": sites, "validation_loss": loss, "night_share": _night_shares(setup, parts["train"])}
+    Bundle(model["name"], estimator, corpus.store.simulated, facts).save(folder)
+    shutil.rmtree(scratch)
+    label = f"{setup.name or model['name']}, {f'trial {trial}, ' * setup.searches}fold {fold}"
+    log.info("%s: validation loss %.4f after %.0f s", label, loss, time.monotonic() - started)
+    return loss
+
+
+def _night_shares(setup: Setup, train: Corpus) -> dict[str, float] | None:
+    """For each target, the share of its steps at the training sites that lay in the night."""
+    if not timeaxis.is_subdaily(train.spec.step):
+        return None
+    sums = setup.survey.table.loc[train.sites].sum(numeric_only=True)
+    return {name: float(sums[f"night_{name}"] / sums[f"n_{name}"]) for name in train.targets}

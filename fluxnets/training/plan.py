@@ -1,0 +1,61 @@
+"""An experiment as one list of tasks, in stages."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fluxnets import storage
+from fluxnets.models.devices import choose_devices
+from fluxnets.models.estimator import find
+from fluxnets.runs.folder import Run
+from fluxnets.tasklist import Task, TaskList
+from fluxnets.training.config import TrainSettings
+from fluxnets.training.setups import STAGES, Setup, expand, find_data
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: TrainSettings
+    setups: dict[str, Setup]
+
+    @classmethod
+    def make(cls, config: TrainSettings, only: str | None = None) -> "Plan":
+        """Read and check the data of every setup, or `only` of one. Nothing is written."""
+        if config.is_sweep:
+            Run(Path(config.run)).check(config.identity, {})
+        data, setups = {}, {}
+        for name, own in expand(config).items():
+            if only in (None, name):
+                if own.features not in data:
+                    data[own.features] = find_data(own)
+                setups[name] = Setup(name, own, *data[own.features])
+                setups[name].check()
+        return cls(config, setups)
+
+    @property
+    def tasks(self) -> list[Task]:
+        listed = [task for setup in self.setups.values() for task in setup.tasks()]
+        return sorted(listed, key=lambda task: STAGES.index(task.stage))
+
+    def devices(self) -> dict[str, list[str]]:
+        kinds = {name: find(setup.config.model["name"]) for name, setup in self.setups.items()}
+        return {name: choose_devices(self.config.device, kind) for name, kind in kinds.items()}
+
+    def claim(self) -> TaskList:
+        """Lay out the run folder, unless that has been done."""
+        run = Run(Path(self.config.run))
+        board = TaskList(run.path)
+        with storage.lock(run.path / "plan"):
+            if not board.file.exists():
+                if self.config.is_sweep:
+                    simulated = any(setup.survey.corpus.store.simulated for setup in self.setups.values())
+                    run.claim(
+                        self.config.plain, self.config.identity, {}, simulated=simulated, setups=list(self.setups)
+                    )
+                    run.write_config()
+                for setup in self.setups.values():
+                    setup.claim()
+                board.write(self.tasks)
+                return board
+        for setup in self.setups.values():  # another process may have laid out other settings since `make` looked
+            setup.claim()
+        return board

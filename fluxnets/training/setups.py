@@ -1,0 +1,131 @@
+"""A setup is one model on one feature set: its run folder, data, split, trials and tasks."""
+
+import itertools
+import logging
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fluxnets import storage
+from fluxnets.errors import UserError
+from fluxnets.runs.folder import Run
+from fluxnets.tasklist import Task
+from fluxnets.training.config import SweepSettings, TrainSettings
+from fluxnets.training.splits import Split, make_split
+from fluxnets.training.survey import Survey, describe_left_out, survey
+
+log = logging.getLogger(__name__)
+STAGES = ("search", "folds", "scoring")
+
+
+def expand(config: TrainSettings) -> dict[str, TrainSettings]:
+    """Each setup's settings, by its folder within the run. A plain run is its own one setup, named ''."""
+    if not config.is_sweep:
+        return {"": config}
+    setups = {}
+    for model, features in itertools.product(config.sweep.models, config.sweep.features):
+        name = re.sub(r"[^\w.+-]", "_", f"{model['name']}-{'+'.join(features)}")
+        if name in setups:
+            raise UserError(f"sweep: two setups would share the folder {name}. Rename a feature.")
+        space = {key: value for key, value in config.search.space.items() if key == model["name"]}
+        own = {"model": model, "features": features, "run": str(Path(config.run, name)), "sweep": SweepSettings()}
+        setups[name] = config.model_copy(update={**own, "search": config.search.model_copy(update={"space": space})})
+    return setups
+
+
+def find_data(config: TrainSettings) -> tuple[Survey, Split]:
+    found = survey(config)
+    left_out = describe_left_out(found.table)
+    if not found.corpus.sites:
+        raise UserError(f"No site can be used. {left_out}")
+    try:
+        split = make_split(found.corpus, found.corpus.store.sites.loc[found.table.index], config.split)
+    except UserError as error:
+        raise UserError(f"{error} {left_out}".strip()) from error
+    if left_out:
+        log.warning(left_out)
+    return found, split
+
+
+@dataclass(frozen=True)
+class Setup:
+    name: str
+    config: TrainSettings
+    survey: Survey
+    split: Split
+
+    @property
+    def run(self) -> Run:
+        return Run(Path(self.config.run))
+
+    @cached_property
+    def trials(self) -> list[dict[str, Any]]:
+        """The model's settings in each trial: distinct points of its space, the same for every fold and feature set."""
+        space = self.config.search.space.get(self.config.model["name"], {})
+        choices = {key: list({repr(value): value for value in space[key]}.values()) for key in sorted(space)}
+        wanted = min(self.config.search.trials, int(np.prod([len(values) for values in choices.values()], dtype=float)))
+        rng = np.random.default_rng(self.config.seed)
+        drawn: dict[str, dict[str, Any]] = {}
+        while len(drawn) < wanted:
+            point = {key: values[rng.integers(len(values))] for key, values in choices.items()}
+            drawn[repr(point)] = {**self.config.model, **point}
+        return list(drawn.values())
+
+    @property
+    def searches(self) -> bool:
+        return len(self.trials) > 1
+
+    @property
+    def top(self) -> int:
+        return min(self.config.search.top, len(self.trials))
+
+    def fit_folder(self, trial: int, fold: int) -> Path:
+        """Where a fit's bundle goes. Without a search, that is the member itself."""
+        return self.run.path / "trials" / str(trial) / str(fold) if self.searches else self.run.member(fold)
+
+    def fit_log(self, trial: int, fold: int) -> Path:
+        return self.fit_folder(trial, fold).with_suffix(".csv") if self.searches else self.run.log(fold)
+
+    def loss_file(self, trial: int, fold: int) -> Path:
+        return self.fit_folder(trial, fold).with_suffix(".json")
+
+    def choice_file(self, rank: int, fold: int) -> Path:
+        return self.run.path / "tested" / f"{rank}-{fold}.json"
+
+    def tasks(self) -> list[Task]:
+        def task(stage: str, label: str, outputs: list[Path], **keys: int) -> Task:
+            relative = [str(self.name / path.relative_to(self.run.path)) for path in outputs]
+            return Task(
+                stage, f"{self.name or self.config.model['name']}, {label}", relative, {"setup": self.name, **keys}
+            )
+
+        run, listed, every_fold = self.run, [], range(self.split.count)
+        if self.searches:
+            for trial, fold in itertools.product(
+                range(len(self.trials)), [0] if self.config.search.shared else every_fold
+            ):
+                outputs = [self.loss_file(trial, fold)]
+                listed.append(task("search", f"trial {trial}, fold {fold}", outputs, trial=trial, fold=fold))
+        for rank, fold in itertools.product(range(self.top), every_fold):
+            outputs = [self.choice_file(rank, fold), *([] if rank else [run.member(fold)])]
+            label = f"rank {rank}, fold {fold}" if self.searches else f"fold {fold}"
+            listed.append(task("folds", label, outputs, rank=rank, fold=fold))
+        return [*listed, task("scoring", "scores", [run.predictions, run.observations, run.scores])]
+
+    def check(self) -> None:
+        self.run.check(self.config.identity, self.split.checksums(self.survey.corpus))
+
+    def claim(self) -> None:
+        """Start the run folder, or check that it holds this very setup."""
+        run, corpus = self.run, self.survey.corpus
+        with storage.lock(run.manifest_file):
+            facts = {"simulated": corpus.store.simulated, "step": corpus.spec.step, "folds": self.split.count}
+            run.claim(self.config.plain, self.config.identity, self.split.checksums(corpus), **facts)
+            if not (run.path / "folds.csv").exists():
+                run.write_config()
+                storage.write_table(run.path / "sites.csv", self.survey.table.reset_index())
+                storage.write_table(run.path / "folds.csv", self.split.table)

@@ -1,0 +1,116 @@
+"""What each member trains on, stops on and is tested on: whole sites, or parts of their time."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fluxnets import storage, timeaxis
+from fluxnets.errors import UserError, listing
+from fluxnets.models.corpus import Corpus
+from fluxnets.models.sites import SiteData
+from fluxnets.training import folds
+from fluxnets.training.config import SplitSettings
+from fluxnets.training.fold_table import read_fold_table
+
+Role = Literal["train", "valid", "test"]
+ROLES: tuple[Role, ...] = ("train", "valid", "test")
+_DEFAULT_FOLDS = {"years": 5, "random": 10}
+
+
+@dataclass(frozen=True)
+class Split:
+    """Data dealt into `count` groups. Member k tests on group k, stops on the next `stopping`, and trains on the rest.
+
+    `table` has the columns `site` and `fold`, and `year` if it deals site-years. With `random_seed`, steps are dealt.
+    """
+
+    count: int
+    table: pd.DataFrame
+    stopping: int = 1
+    random_seed: int | None = None
+
+    def part(self, corpus: Corpus, fold: int, role: Role) -> Corpus:
+        order = (fold + np.arange(self.count)) % self.count
+        groups = {"test": order[:1], "valid": order[1 : 1 + self.stopping], "train": order[1 + self.stopping :]}[role]
+        sites = set(self.table.loc[self.table["fold"].isin(groups), "site"])
+        cuts_time = self.random_seed is not None or "year" in self.table
+        keep = partial(self._steps_in, groups, corpus.spec.step) if cuts_time else None
+        return corpus.subset([site for site in corpus.sites if site in sites], keep)
+
+    def checksums(self, corpus: Corpus) -> Mapping[str, str]:
+        """Of each site's data together with its place in the split."""
+        places = {site: rows.drop(columns="site").to_numpy().tolist() for site, rows in self.table.groupby("site")}
+        return {site: storage.fingerprint(checksum, places[site]) for site, checksum in corpus.checksums.items()}
+
+    def _steps_in(self, groups: np.ndarray, step: str, data: SiteData) -> np.ndarray:
+        if self.random_seed is not None:
+            return np.isin(_site_rng(self.random_seed, data.name).integers(self.count, size=len(data.real)), groups)
+        own = self.table[(self.table["site"] == data.name) & self.table["fold"].isin(groups)]
+        bounds = timeaxis.index_of((own["year"].to_numpy()[:, None] - 1970 + [0, 1]).astype("datetime64[Y]"), step)
+        kept = np.zeros(len(data.real), bool)
+        for low, high in np.maximum(bounds - data.first, 0):
+            kept[low:high] = True
+        return kept
+
+
+def make_split(corpus: Corpus, chosen: pd.DataFrame, settings: SplitSettings) -> Split:
+    """`chosen` is the store's site table for the sites asked for, usable or not."""
+    given = read_fold_table(Path(settings.table), chosen.index) if settings.table else None
+    if given is not None and "year" in given:
+        table = given[given["site"].isin(corpus.sites)]
+        if absent := [site for site in corpus.sites if site not in set(table["site"])]:
+            raise UserError(f"{settings.table} has no row for {listing(absent)}. Add them, or set sites.exclude.")
+        numbers, labels = pd.factorize(_numeric_if_possible(table["fold"]), sort=True)
+        return _checked(Split(len(labels), table.assign(fold=numbers)), corpus)
+    if settings.method in _DEFAULT_FOLDS:
+        count = settings.folds or _DEFAULT_FOLDS[settings.method]
+        if settings.method == "years":
+            rows = [row for data in corpus for row in _year_blocks(data, corpus.spec.step, count, settings.seed)]
+            return _checked(Split(count, pd.DataFrame(rows, columns=["site", "year", "fold"])), corpus)
+        table = pd.merge(pd.Series(corpus.sites, name="site"), pd.Series(range(count), name="fold"), how="cross")
+        return _checked(Split(count, table, random_seed=settings.seed), corpus)
+    if given is not None:
+        chosen = chosen.assign(fold=given.set_index("site")["fold"].reindex(chosen.index, fill_value=""))
+    fold_of = folds.assign(chosen, corpus.sites, settings)
+    count = int(fold_of.max()) + 1
+    # One site is too few to stop on, so small folds are pooled to the usual eighth.
+    stopping = max(1, round(count / folds.DEFAULT_FOLDS)) if settings.method.startswith("leave") else 1
+    return Split(count, fold_of.rename_axis("site").reset_index(name="fold"), stopping)
+
+
+def _year_blocks(data: SiteData, step: str, count: int, seed: int) -> list[tuple[str, int, int]]:
+    """A site's years with targets, cut into runs of neighbouring years. A short record fills only some folds."""
+    stamps = timeaxis.start_of(data.first + data.counted - data.lead, step)
+    years = np.unique(stamps.astype("datetime64[Y]").astype(int)) + 1970
+    start = int(_site_rng(seed, data.name).integers(count))
+    blocks = enumerate(np.array_split(years, count), start)
+    return [(data.name, int(year), number % count) for number, block in blocks for year in block]
+
+
+def _checked(split: Split, corpus: Corpus) -> Split:
+    for fold in range(split.count):
+        held: Any = np.zeros(len(corpus.targets), bool)
+        for data in split.part(corpus, fold, "test"):
+            if (held := held | ~np.isnan(data.y).all(axis=0)).all():
+                break
+        if split.count < folds.FEWEST_FOLDS or not held.all():
+            raise UserError(
+                f"The split has {split.count} folds, but at least {folds.FEWEST_FOLDS} are needed, each with values of "
+                "every target. Add years or sites, or change split.folds."
+            )
+    return split
+
+
+def _numeric_if_possible(labels: pd.Series) -> pd.Series:
+    numbers = pd.to_numeric(labels, errors="coerce")
+    return numbers if numbers.notna().all() else labels
+
+
+def _site_rng(seed: int, site: str) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(site.encode())])

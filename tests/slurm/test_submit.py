@@ -1,0 +1,109 @@
+import shlex
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fluxnets
+from fluxnets.cli import main
+from fluxnets.errors import UserError
+from fluxnets.slurm import commands
+from tests.support import SEARCH, quick, read, results, wait_until
+
+AWKWARD = "it's a $(touch owned) ${run}: 100%a; #1"
+
+
+@pytest.fixture
+def no_slurm(monkeypatch):
+    monkeypatch.setattr(commands.shutil, "which", lambda _: None)
+
+
+def test_a_dry_run_chains_the_stages_within_the_array_limit(no_slurm, world, tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "_DEFAULT_ARRAY_SIZE", 6)
+    options = {"sbatch": ["--account=lab --comment='a b'"], "at_once": 2, "dry_run": True}
+    lines = fluxnets.submit_train(quick("xgboost"), SEARCH, towers=world.towers, run=tmp_path / AWKWARD, **options)
+    first, second, folds, scoring = map(shlex.split, lines)
+    assert {"--array=0-5%2", "--account=lab", "--comment=a b"} <= set(first)
+    assert first[-1] == str(tmp_path / AWKWARD / "slurm" / "config.yaml")
+    assert (second[2], second[-1]) == ("--array=0-2%2", "--offset=6")
+    assert not any(word.startswith("--dependency") for word in first + second)
+    assert "--dependency=afterok:JOB1:JOB2" in folds
+    assert "--dependency=afterok:JOB1:JOB2:JOB3" in scoring
+    assert not any(tmp_path.iterdir())
+
+
+def test_only_unfinished_tasks_are_submitted(no_slurm, searched, tmp_path, capsys):
+    run = shutil.copytree(searched, tmp_path / "run")
+    assert fluxnets.submit_train(run / "config.yaml", run=run, dry_run=True) == []
+    for fold in ("0", "2"):
+        shutil.rmtree(run / "members" / fold)
+    main(["submit", "train", str(run / "config.yaml"), f"run={run}", "--dry-run", "--sbatch", "--time=5"])
+    folds, scoring = capsys.readouterr().out.splitlines()
+    assert "--array=0,2 " in folds
+    assert "--time=5 --dependency=afterok:JOB1 " in scoring
+
+
+def test_without_slurm_submit_says_so_and_writes_nothing(no_slurm, world, tmp_path):
+    with pytest.raises(UserError, match="sbatch was not found"):
+        fluxnets.submit_train(quick("linear"), towers=world.towers, run=tmp_path / "run")
+    assert not any(tmp_path.iterdir())
+
+
+def test_chained_arrays_equal_the_local_run(slurm, searched, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arguments = ["submit", "train", str(searched / "config.yaml"), f"run={AWKWARD}"]
+    main(arguments)
+    main([*arguments, "--wait"])  # everything is queued, so this only waits
+    run = tmp_path / AWKWARD
+    assert [job.stage for job in commands.submitted(run / "slurm")] == [*["search"] * 3, *["folds"] * 2, "scoring"]
+    assert results(run) == results(searched)
+    assert [path.name for path in tmp_path.iterdir()] == [AWKWARD]
+    assert len(list((run / "slurm").glob("*.log"))) == 9 + 6 + 1
+
+
+def test_the_warning_requeues_one_task_which_resumes_from_its_checkpoint(slurm, world, tmp_path):
+    slow = quick("fcn", max_steps=3000, validate_every=100, patience=100) | {"towers": world.towers}
+    run = tmp_path / "run"
+    fluxnets.train(slow, run=run, task=2)
+    fluxnets.submit_train(slow, run=run)
+    job = commands.submitted(run / "slurm")[0]
+    wait_until(lambda: any(run.glob("checkpoints/0-0-*/checkpoint.ckpt")))
+    assert fluxnets.status(run).tasks[0].state == "running"
+    subprocess.run(["scancel", "--batch", "--signal=USR1", f"{job.id}_0"], check=True)
+    assert fluxnets.submit_train(slow, run=run, wait=True) == []
+
+    shown = [commands.call(["scontrol", "show", "job", f"{job.id}_{index}"]) for index in "01"]
+    assert ["Restarts=1" in text for text in shown] == [True, False]
+    assert ["Resuming" in job.log(run / "slurm", index).read_text() for index in "01"] == [True, False]
+    assert list(pd.read_csv(run / "logs" / "0.csv")["step"]) == list(range(100, 3001, 100))
+    local = fluxnets.train(slow, run=tmp_path / "local", task=0)
+    assert len({(each / "members" / "0" / "weights.safetensors").read_bytes() for each in (run, local)}) == 1
+
+
+def test_a_cancelled_job_is_reported_and_submitted_again(slurm, world, tmp_path):
+    endless = quick("fcn", max_steps=10**6, patience=10**6) | {"towers": world.towers, "run": tmp_path}
+    fluxnets.submit_train(endless, at_once=1)
+    job = commands.submitted(tmp_path / "slurm")[0]
+    try:
+        wait_until((tmp_path / "logs" / "0.csv").exists)
+        assert [task.state for task in fluxnets.status(tmp_path).tasks] == ["running", *["queued"] * 3]
+    finally:
+        subprocess.run(["scancel", job.id], check=True)
+    wait_until(lambda: not commands.in_queue(commands.submitted(tmp_path / "slurm")))
+    first = fluxnets.status(tmp_path).tasks[0]
+    assert first.state == "failed"
+    assert "CANCELLED" in first.why
+    assert "--array=0-2 " in fluxnets.submit_train(endless, dry_run=True)[0]
+
+
+def test_an_array_of_shards_equals_the_unsharded_product(slurm, world, trained, tmp_path):
+    out, run = tmp_path / f"{AWKWARD}.zarr", trained("xgboost")
+    options = ["--forcing", str(world.forcing), "--out", str(out), "--tile", "4", "--groups", "daily"]
+    main(["upscale", str(run), *options, "--shard", "0/2"])
+    assert not fluxnets.status(out).is_complete
+    main(["submit", "upscale", str(run), *options, "--shards", "3", "--wait"])
+    whole = fluxnets.upscale(run, world.forcing, tmp_path / "whole.zarr", groups=["daily"], workers=1)
+    for group in ("monthly", "daily"):
+        xr.testing.assert_equal(read(out, group), read(whole, group))

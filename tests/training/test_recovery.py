@@ -1,0 +1,110 @@
+"""Nothing is lost when processes die, fail or collide."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import fluxnets
+from fluxnets.errors import UserError
+from fluxnets.models.linear import Linear
+from tests.support import quick, results, wait_until, write_config
+
+
+def start(*arguments):
+    return subprocess.Popen([sys.executable, "-m", "fluxnets", "train", *map(str, arguments)], stderr=subprocess.PIPE)
+
+
+def files_in(folder):
+    return {os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names}  # noqa: PTH118
+
+
+@pytest.mark.parametrize(("name", "workers"), [("lstm", 1), ("search", 2)])
+def test_kills_at_random_moments_end_in_the_same_results(name, workers, trained, searched, tmp_path):
+    reference = searched if name == "search" else trained(name)
+    run, chance, kills = tmp_path / "run", random.Random(os.environ.get("FLUXNETS_TEST_SEED", "0")), 0
+    command = (reference / "config.yaml", f"run={run}", f"workers={workers}")
+    for _ in range(int(os.environ.get("FLUXNETS_TEST_KILLS", "4"))):
+        process, seen, wanted = start(*command), files_in(run), chance.randint(2, 30)
+        new = set()
+        while process.poll() is None and len(new) < wanted:  # a moment at which it is writing, not starting up
+            new |= files_in(run) - seen
+            time.sleep(0.002)
+        process.kill()
+        kills += process.wait() == -signal.SIGKILL
+    assert kills >= 2
+    assert start(*command).wait() == 0
+    assert results(run) == results(reference)
+
+
+def test_two_processes_given_the_same_task_fit_it_once(trained, tmp_path):
+    command = (trained("lstm") / "config.yaml", f"run={tmp_path / 'run'}", "--task", "0")
+    processes = [start(*command), start(*command)]
+    logs = [process.communicate()[1].decode() for process in processes]
+    assert [process.returncode for process in processes] == [0, 0]
+    assert sum("validation loss" in log for log in logs) == 1
+    weights = [run / "members" / "0" / "weights.safetensors" for run in (tmp_path / "run", trained("lstm"))]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+
+def test_status_tells_running_from_killed(world, tmp_path):
+    endless = quick("fcn", max_steps=10**6, patience=10**6)
+    config = write_config(tmp_path / "config.yaml", endless, {"towers": world.towers, "run": tmp_path / "run"})
+    process = start(config, "--task", "1")
+    try:
+        wait_until((tmp_path / "run" / "logs" / "1.csv").exists)
+        assert [task.state for task in fluxnets.status(tmp_path / "run").tasks] == ["to do", "running", *["to do"] * 2]
+    finally:
+        process.kill()
+        process.wait()
+    assert "Task 1 (fcn, fold 1) failed: killed on" in str(fluxnets.status(tmp_path / "run"))
+
+
+def test_a_failed_task_spares_the_others_and_says_why(world, trained, tmp_path, monkeypatch):
+    calls, original = [], Linear.fit
+
+    def fit(self, *arguments):
+        calls.append(1)
+        return 1 / 0 if len(calls) == 1 else original(self, *arguments)
+
+    monkeypatch.setattr(Linear, "fit", fit)
+    with pytest.raises(UserError, match=r"Task 0 \(linear, fold 0\) failed: ZeroDivisionError"):
+        fluxnets.train(quick("linear"), towers=world.towers, run=tmp_path)
+    assert "folds: 2 done, 1 failed" in str(fluxnets.status(tmp_path))
+    fluxnets.train(quick("linear"), towers=world.towers, run=tmp_path)
+    assert len(calls) == 4
+    assert results(tmp_path) == results(trained("linear"))
+
+
+@pytest.mark.parametrize("lost", ["members/1", "predictions.zarr"])
+def test_what_is_deleted_is_made_again(lost, searched, tmp_path):
+    run = shutil.copytree(searched, tmp_path / "run")
+    shutil.rmtree(run / lost)
+    assert results(fluxnets.train(run / "config.yaml", run=run)) == results(searched)
+
+
+def test_wandb_mirrors_offline_and_a_resumed_fit_is_one_run(world, tmp_path, monkeypatch):
+    pytest.importorskip("wandb")
+    settings = {**quick("xgboost"), "towers": world.towers, "run": tmp_path, "wandb": {"mode": "offline"}}
+    identifiers = []
+    for _ in range(2):
+        fluxnets.train(settings, task=0)
+        (file,) = (tmp_path / "wandb").glob("offline-run-*/*.wandb")
+        identifiers.append(file.name)
+        assert file.read_bytes().count(b"valid_loss") >= 24
+        assert tmp_path.name.encode() in file.read_bytes()
+        shutil.rmtree(tmp_path / "members" / "0")  # as if the fit had been killed before saving
+    assert identifiers[0] == identifiers[1]
+
+
+def test_a_failing_wandb_does_not_stop_a_run(world, trained, tmp_path, monkeypatch, caplog):
+    wandb = pytest.importorskip("wandb")
+    monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
+    run = fluxnets.train(quick("xgboost"), towers=world.towers, run=tmp_path, wandb={"mode": "offline"})
+    assert "Going on without wandb" in caplog.text
+    assert results(run) == results(trained("xgboost"))
