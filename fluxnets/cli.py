@@ -20,6 +20,7 @@ Region = Annotated[tuple[float, float, float, float] | None, Parameter(help="Sou
 Period = Annotated[
     tuple[str, str] | None, Parameter(help="The first and last year, month or day, both included: 2001 2021-06.")
 ]
+_WIDEST_COLUMN = 40
 app = App(
     name="fluxnets",
     help="Learn land–atmosphere fluxes from eddy-covariance towers and upscale them to the globe.",
@@ -268,6 +269,7 @@ def _show(table: "pandas.DataFrame") -> None:
     """Print a table with its text aligned left, and never cut short."""
     texts = table.map(lambda value: f"{value:.3f}" if isinstance(value, float) else str(value))
     rows = [list(table.columns), *texts.to_numpy()]
-    widths = [max(len(row[column]) for row in rows) for column in range(len(table.columns))]
+    # A long remark runs on, rather than widening its column for every row.
+    widths = [max(len(text) for text in column if len(text) <= _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())
