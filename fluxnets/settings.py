@@ -40,6 +40,8 @@ def merge(sources: Iterable[Source]) -> dict[str, Any]:
     for source in sources:
         try:
             merged.merge_with(_parse(source))
+        except yaml.reader.ReaderError as error:
+            raise UserError(f"{source} is not UTF-8 text, at byte {error.position}. Save it as UTF-8.") from error
         except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, OSError, TypeError) as error:
             raise UserError(f"Cannot read the settings in {source}: {' '.join(str(error).split())}") from error
     try:

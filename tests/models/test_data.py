@@ -1,8 +1,12 @@
 """Sites, the cache and batches."""
 
+import zipfile
+
 import numpy as np
+import pandas as pd
 import pytest
 
+import fluxnets
 from fluxnets import storage
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.models import corpus as corpus_module
@@ -95,3 +99,22 @@ def test_a_constant_feature_scales_to_zero(world):
     scaled = Scaling.of(one).features(np.concatenate([data.x for data in corpus]))
     assert not scaled[:, 1:].any()
     assert scaled[:, 0].std() == pytest.approx(1, abs=0.2)
+
+
+def test_a_downloads_reanalysis_is_spin_up_fallback_and_a_rain_source(tmp_path):
+    stamps = pd.date_range("2010-01-01", "2012-12-31 23:00", freq="h")
+    start, own = stamps.strftime("%Y%m%d%H%M"), stamps.year >= 2011
+    temperature = np.where((stamps >= "2011-06-01") & (stamps < "2011-07-01"), -9999, 10)
+    tables = {
+        "FULLSET": pd.DataFrame({"TIMESTAMP_START": start, "TA_F": temperature, "P_F": 0.1, "LE_F_MDS": 50})[own],
+        "ERAI": pd.DataFrame({"TIMESTAMP_START": start, "TA_ERA": stamps.year - 2005, "P_ERA": 0.3}),
+    }
+    with zipfile.ZipFile(tmp_path / "download.zip", "w") as archive:
+        for kind, table in tables.items():
+            archive.writestr(f"FLX_XX-Aaa_FLUXNET2015_{kind}_HR_2011-2012_1-4.csv", table.to_csv(index=False))
+    (tmp_path / "sites.csv").write_text("SITE_ID,LAT,LON,UTC_OFFSET\nXX-Aaa,50,0,0")
+    fluxnets.ingest(tmp_path, tmp_path / "towers.zarr")
+    spec = FeatureSpec(("TA", "P", "P_ERA"), "1h", dict.fromkeys(("TA", "P", "P_ERA"), "1h"))
+    data = load_site(TowerStore(tmp_path / "towers.zarr"), "XX-Aaa", spec, ["LE"])
+    assert len(data.counted) == own.sum()
+    np.testing.assert_allclose(data.x[[0, 8760, 8760 + 160 * 24]], [[5, 0.3, 0.3], [10, 0.1, 0.3], [6, 0.1, 0.3]])
