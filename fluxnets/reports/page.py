@@ -1,0 +1,157 @@
+"""Sections of text, charts and tables, written as one self-contained HTML page and as files beside it."""
+
+import base64
+import io
+import logging
+import re
+import time
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib.style
+import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from fluxnets import __version__, storage
+from fluxnets.reports.drawing import STYLE
+
+log = logging.getLogger(__name__)
+_INDEX = ".written.json"
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A paragraph that a reader must not miss."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure, also saved as `<name>.png`. With `folded`, the page shows only that line until it is clicked."""
+
+    name: str
+    caption: str
+    figure: Figure
+    folded: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` are saved as `<name>.csv`. The page has `shown` in their place, if given; `folded` is as for a chart."""
+
+    name: str
+    caption: str
+    rows: pd.DataFrame
+    shown: pd.DataFrame | None = None
+    folded: str = ""
+
+
+Block = str | Caution | Chart | Table
+
+
+@dataclass(frozen=True)
+class Section:
+    """Make `blocks` a generator: its figures are then drawn in the page's style, and one at a time."""
+
+    title: str
+    blocks: Iterable[Block]
+    simulated: bool
+
+
+def write_page(path: Path, title: str, sections: Iterable[Section]) -> None:
+    """Write the page to `path`, and its charts and tables to the folder `<stem>_files` beside it.
+
+    Nothing is touched until all is drawn. Files of an earlier page at `path` are removed, and no others.
+    All text is shown literally. A section without blocks is left out.
+    """
+    folder = path.with_name(f"{path.stem}_files")
+    files: dict[str, bytes | pd.DataFrame] = {}
+    rendered = []
+    with matplotlib.style.context(["default", STYLE]):
+        for section in sections:
+            started = time.monotonic()
+            if blocks := [_render(block, section.simulated, files) for block in section.blocks]:
+                rendered.append({"title": section.title, "blocks": blocks, "simulated": section.simulated})
+            log.debug("%s: %.1f s", section.title, time.monotonic() - started)
+    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    html = environment.from_string(source).render(
+        title=title, sections=rendered, folder=folder.name, notice=storage.SIMULATED_NOTICE, version=__version__
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    with storage.lock(folder / "files"):
+        _replace_files(folder, files)
+        storage.write_text(path, html)
+
+
+def _render(block: Block, simulated: bool, files: dict[str, bytes | pd.DataFrame]) -> dict[str, Any]:
+    """What the template needs of a block. Its file, if it has one, is added to `files`."""
+    if isinstance(block, str):
+        return {"kind": "text", "text": block}
+    if isinstance(block, Caution):
+        return {"kind": "caution", "text": block.text}
+    name = _file_name(block.name, "png" if isinstance(block, Chart) else "csv", files)
+    common = {"file": name, "caption": block.caption, "folded": block.folded}
+    if isinstance(block, Chart):
+        files[name] = png = _png(block.figure, simulated)
+        return {**common, "kind": "chart", "png": base64.b64encode(png).decode()}
+    files[name] = block.rows.assign(data="simulated") if simulated and "data" not in block.rows else block.rows
+    shown = block.rows if block.shown is None else block.shown
+    return {
+        **common,
+        "kind": "table",
+        "columns": list(shown.columns),
+        "numeric": [pd.api.types.is_numeric_dtype(dtype) for dtype in shown.dtypes],
+        "rows": [[_cell(value) for value in row] for row in shown.itertuples(index=False)],
+    }
+
+
+def _file_name(name: str, suffix: str, taken: Iterable[str]) -> str:
+    """A name that is safe in any file system and in a link, and that differs from those taken by more than case."""
+    stem, used = re.sub(r"[^A-Za-z0-9_]+", "-", name)[:80].strip("-"), {other.lower() for other in taken}
+    candidates = (f"{stem}{f'-{number + 1}' if number else ''}.{suffix}" for number in range(len(used) + 1))
+    return next(candidate for candidate in candidates if candidate.lower() not in used)
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return "–"
+    return f"{value:.3f}".replace("-", "−") if isinstance(value, float) else str(value)
+
+
+def _png(figure: Figure, simulated: bool) -> bytes:
+    if simulated:
+        figure.suptitle(f"{storage.SIMULATED_NOTICE}\n{figure.get_suptitle()}".strip(), color="#a33000")
+    canvas, buffer = FigureCanvasAgg(figure), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
+        canvas.draw()
+    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
+    image.quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")  # a palette makes it a third of the size
+    figure.clear()
+    return buffer.getvalue()
+
+
+def _replace_files(folder: Path, files: dict[str, bytes | pd.DataFrame]) -> None:
+    index = folder / _INDEX
+    earlier = set(storage.read_json(index)) if index.exists() else set()
+    storage.write_json(index, sorted(earlier | set(files)))  # so that a killed attempt leaves nothing unlisted
+    # Stale files go first: where case is ignored, one of them may be the same file as a new one.
+    for file in list(folder.iterdir()):
+        if file.name in earlier and file.name not in files:
+            file.unlink()
+    for name, content in files.items():
+        if isinstance(content, bytes):
+            with storage.atomic(folder / name) as draft:
+                draft.write_bytes(content)
+        else:
+            storage.write_table(folder / name, content)
+    storage.write_json(index, sorted(files))

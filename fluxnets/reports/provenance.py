@@ -1,0 +1,151 @@
+"""What the scores rest on: the runs and their splits, the sites, and whom to cite."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fluxnets import timeaxis
+from fluxnets.errors import listing
+from fluxnets.reports.drawing import look, new_figure
+from fluxnets.reports.page import Block, Caution, Chart, Table
+from fluxnets.reports.records import OTHER_PFT, Record, read_site_table
+from fluxnets.variables import PFTS
+
+_HOURS_A_MONTH = 24 * np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+_UNFOLDED_RUNS = 6
+_FEWEST_HOURS = 7 * 24  # of a calendar month, over all years
+
+
+def runs_and_splits(records: Sequence[Record]) -> Iterator[Block]:
+    table = pd.DataFrame(_describe(record) for record in records)
+    labels = np.array([record.label for record in records])
+    if (in_time := table["held out"] != "sites").any():
+        yield Caution(
+            f"{_which(labels, in_time)}: the split holds out years or steps, so a model has learnt from the sites it "
+            "is tested on. That flatters the scores: they do not show skill at new places, which upscaling needs."
+        )
+    else:
+        yield "Whole sites are held out: every prediction comes from a model that did not learn from that site."
+    if (shared := table["search"].str.contains("shared")).any():
+        yield Caution(
+            f"{_which(labels, shared)}: one search, on the first fold, chose the settings for all folds. It saw other "
+            "folds' test data, which can flatter the scores."
+        )
+    if table["day share"].nunique() > 1:
+        yield Caution("The runs ask for different shares of a day, so they score different days. Give one day share.")
+    same = [name for name in table.columns[2:] if len(table) > 1 and table[name].nunique() == 1]
+    if same:
+        yield " ".join(["The same in all runs.", *(f"{name.capitalize()}: {table.at[0, name]}." for name in same)])
+    folded = f"The {len(table)} runs" if len(table) > _UNFOLDED_RUNS else ""
+    yield Table("runs", "The runs in this report.", table, table.drop(columns=same), folded)
+
+
+def _which(labels: np.ndarray, chosen: pd.Series) -> str:
+    return "All runs" if chosen.all() else "; ".join(labels[chosen.to_numpy()])
+
+
+def _describe(record: Record) -> dict[str, object]:
+    run, method = record.run, record.config["split"]["method"]
+    years = "year" in pd.read_csv(run.path / "folds.csv", nrows=0)
+    search = "none"
+    if (trials := run.path / "trials.csv").exists():
+        how = "shared by all folds" if record.config["search"]["shared"] else "chosen fold by fold"
+        search = f"{pd.read_csv(trials)['trial'].nunique()} trials, {how}"
+    return {
+        "model": record.model,
+        "features": record.features,
+        "targets": ", ".join(record.site_means),
+        "step": record.step,
+        "sites": len(record.sites),
+        "split": f"{method}, {run.manifest['folds']} folds",
+        "held out": "steps" if method == "random" else "years" if years else "sites",
+        "search": search,
+        "day share": f"{record.day_share:g}",
+        "data": "simulated" if run.simulated else "observed",
+        "folder": str(run.path),
+    }
+
+
+def sites_used(records: Sequence[Record]) -> Iterator[Block]:
+    rows, seen = [], set()
+    for record in records:
+        for site, facts in record.sites.drop(columns="citation").iterrows():
+            if (key := (site, facts["lat"], facts["lon"])) not in seen:
+                seen.add(key)
+                rows.append({"site": site, **facts, **_climate(record, str(site))})
+    table = pd.DataFrame(rows)
+    caption = (
+        f"The {len(table)} sites that any run used. Climate is from the mean of each calendar month, over the steps "
+        "that have a value."
+    )
+    if lacking := int(table[["temperature", "precipitation"]].isna().any(axis=1).sum()):
+        caption += f" {lacking} sites lack a week of temperature or rain in some month, and are on the map only."
+    yield Chart("sites", caption, _draw_sites(table))
+    caption = "Position in °N and °E, elevation in m, mean temperature in °C and precipitation in mm a year."
+    whole = {name: table[name].round().astype("Int64") for name in ("elevation", "precipitation")}
+    yield Table("sites", caption, table, table.assign(**whole), folded="The sites as a table")
+    yield from _left_out(records)
+
+
+def _climate(record: Record, site: str) -> dict[str, float]:
+    climate = {}
+    for name, variable in (("temperature", "TA"), ("precipitation", "P")):
+        values = record.observed(variable, site)
+        known = np.flatnonzero(np.isfinite(values))
+        start, end = (timeaxis.start_of(record.first + known + later, record.step) for later in (0, 1))
+        hours, month = (end - start) / np.timedelta64(1, "h"), start.astype("datetime64[M]").astype(int) % 12
+        covered = np.bincount(month, hours, 12)
+        amounts = np.bincount(month, values[known] * (1 if variable == "P" else hours / _HOURS_A_MONTH.sum()), 12)
+        climate[name] = float((amounts / np.where(covered >= _FEWEST_HOURS, covered, np.nan) * _HOURS_A_MONTH).sum())
+    return climate
+
+
+def _draw_sites(table: pd.DataFrame) -> Figure:
+    figure = new_figure(3.8)
+    where, climate = figure.subplots(1, 2, width_ratios=[1.9, 1])
+    for number, pft in enumerate((*PFTS, OTHER_PFT)):
+        if len(own := table[table["pft"] == pft]):
+            style = {**look(number), "s": 32, "edgecolors": "white", "linewidths": 0.4}
+            where.scatter(own["lon"], own["lat"], label=f"{pft} ({len(own)})", **style)
+            climate.scatter(own["temperature"], own["precipitation"], **style)
+    where.set(title="Position", xlabel="Longitude (°E)", ylabel="Latitude (°N)")
+    where.set_aspect("equal", "datalim")
+    where.grid()
+    climate.set(title="Climate", xlabel="Mean air temperature (°C)", ylabel="Precipitation (mm a year)")
+    climate.locator_params(nbins=6)
+    climate.grid()
+    figure.legend(loc="outside lower center", ncols=10, columnspacing=0.8, handletextpad=0.1)
+    return figure
+
+
+def _left_out(records: Sequence[Record]) -> Iterator[Block]:
+    runs_of: dict[tuple[str, str], list[str]] = {}
+    for record in records:
+        table = read_site_table(record.run.path / "sites.csv", "left_out")
+        reasons = dict(zip(table["site"], table["left_out"], strict=True))
+        for site, reason in (reasons | dict.fromkeys(record.config["sites"]["exclude"], "in sites.exclude")).items():
+            if reason:
+                runs_of.setdefault((site, reason), []).append(record.label)
+    if any(record.config["sites"]["include"] for record in records):
+        yield "Sites were chosen by hand with sites.include. Those not chosen are not listed."
+    if not runs_of:
+        yield "No site was left out."
+        return
+    rows = [(*key, "all" if len(runs) == len(records) else "; ".join(runs)) for key, runs in sorted(runs_of.items())]
+    table = pd.DataFrame(rows, columns=["site", "reason", "runs"])
+    shown = table.groupby(["reason", "runs"])["site"].agg(", ".join).rename("sites").reset_index()
+    yield Table("left out", f"The {table['site'].nunique()} sites that were left out, and why.", table, shown)
+
+
+def citations(records: Sequence[Record]) -> Iterator[Block]:
+    table = pd.concat(record.sites["citation"] for record in records).reset_index().drop_duplicates()
+    cited = table[table["citation"] != ""].sort_values("site")
+    if len(cited):
+        yield Table("citations", "Data licences such as CC BY 4.0 require that you cite each site you use.", cited)
+    if uncited := sorted(set(table["site"]) - set(cited["site"])):
+        yield (
+            f"The inputs gave no citation for {listing(uncited, len(uncited))}. Look up what their licence requires, "
+            "and give it in the site table's CITATION column."
+        )

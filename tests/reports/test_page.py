@@ -1,0 +1,64 @@
+import pandas as pd
+import pytest
+
+from fluxnets import storage
+from fluxnets.reports.drawing import new_figure, unit_of
+from fluxnets.reports.page import Caution, Chart, Section, Table, write_page
+
+ODD = '=<script>alert("x")</script> $\\nope{$ ../站'
+
+
+def charts(*names):
+    for name in names:
+        figure = new_figure(1, 4)
+        figure.subplots().set_title(name)
+        yield Chart(name, name, figure, folded=name)
+
+
+def files(folder):
+    return sorted(path.name for path in folder.glob("[!.]*"))
+
+
+def test_user_text_stays_text(tmp_path, read_page):
+    blocks = [ODD, Caution(ODD), Table(ODD, ODD, pd.DataFrame({"site": [ODD]}))]
+    write_page(tmp_path / "r.html", ODD, [Section(ODD, blocks, False), Section("b", charts(ODD, ODD.upper()), False)])
+    page = read_page(tmp_path / "r.html")
+    assert "script" not in dict(page.tags) and page.text.count(ODD) == 10
+    stem = "script-alert-x-script-nope"
+    assert files(tmp_path / "r_files") == [f"{stem.upper()}-2.png", f"{stem}.csv", f"{stem}.png"]
+    assert pd.read_csv(tmp_path / "r_files" / f"{stem}.csv")["site"].item() == f"'{ODD}"
+
+
+def test_stale_files_go_and_a_users_files_stay(tmp_path):
+    write_page(tmp_path / "r.html", "", [Section("", charts("old", "kept"), False)])
+    (tmp_path / "r_files" / "mine.png").write_text("mine")
+    write_page(tmp_path / "r.html", "", [Section("", charts("kept", "new"), False)])
+    assert files(tmp_path / "r_files") == ["kept.png", "mine.png", "new.png"]
+
+
+def test_a_failure_leaves_the_earlier_report(tmp_path):
+    def failing():
+        yield from charts("new")
+        raise KeyboardInterrupt
+
+    write_page(tmp_path / "r.html", "first", [Section("", charts("old"), False)])
+    before = (tmp_path / "r.html").read_bytes()
+    with pytest.raises(KeyboardInterrupt):
+        write_page(tmp_path / "r.html", "second", [Section("", failing(), False)])
+    assert (tmp_path / "r.html").read_bytes() == before and files(tmp_path / "r_files") == ["old.png"]
+
+
+def test_only_simulated_data_is_labelled(tmp_path, read_page):
+    for name, simulated in (("real", False), ("made", True)):
+        sections = [
+            Section("", charts("c"), simulated),
+            Section("", [Table("t", "", pd.DataFrame({"x": [1]}))], simulated),
+        ]
+        write_page(tmp_path / f"{name}.html", "", sections)
+        assert read_page(tmp_path / f"{name}.html").text.count(storage.SIMULATED_NOTICE) == 3 * simulated
+        assert ("simulated" in (tmp_path / f"{name}_files" / "t.csv").read_text()) == simulated
+    assert (tmp_path / "real_files" / "c.png").read_bytes() != (tmp_path / "made_files" / "c.png").read_bytes()
+
+
+def test_units_are_printed_with_powers():
+    assert [unit_of(name) for name in ("ET", "NEE", "LAI", "EVI")] == ["mm h⁻¹", "µmol m⁻² s⁻¹", "m² m⁻²", "1"]
