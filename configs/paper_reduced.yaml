@@ -1,4 +1,4 @@
-# The design of paper.yaml cut down to half an hour on 2 cores, for towers with gauge rain and EVI but no LST.
+# The design of paper.yaml cut down to some 20 minutes on 2 cores, for towers with gauge rain and EVI but no LST.
 # The choice among trials is made fold by fold.
 sweep:
   models:
@@ -10,7 +10,6 @@ sweep:
   features:
     - [met]
     - [met, prec, EVI]
-    - [met, prec, EVI, pft]
 search:
   trials: 3
   top: 2

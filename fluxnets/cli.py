@@ -97,14 +97,14 @@ def train(
 
 @app.command(sort_key=3)
 def evaluate(runs: list[Path], /, *, out: Path | None = None, day_share: float | None = None) -> None:
-    """Score runs at six scales, per site and as medians.
+    """Score runs at six scales, and write report.html with its figures and tables.
 
     Parameters
     ----------
     runs
-        Finished run folders.
+        Finished run folders, or sweeps.
     out
-        The folder for the tables. By default RUN/evaluation, or ./evaluation for several runs.
+        The folder for the report. By default RUN/evaluation, or ./evaluation for several runs.
     day_share
         The share of a day's steps that must be valid. By default each run's own.
     """

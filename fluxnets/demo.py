@@ -24,7 +24,7 @@ _MODELS = ({"name": "linear"}, {"name": "lstm", "width": 32, "batch_size": 16, "
 def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
     """Simulate towers and grids in `folder`, cross-validate a regression and an LSTM, and upscale the LSTM.
 
-    Leaves `medians.csv` and `map.png`, and returns the former.
+    Leaves `report.html`, `medians.csv` and `map.png`, and returns the medians.
     """
     folder = Path(folder)
     if not storage.is_vacant(folder) and not (folder / _NOTICE).exists():
@@ -47,6 +47,6 @@ def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
     annual = {f"{name}, mean {float(field.mean()):.0f} mm": field for name, field in annual.items()}
     draw_maps(annual, "Evapotranspiration (mm a year)", storage.SIMULATED_NOTICE, folder / "map.png")
     log.info(
-        "Scores are in %s and the map in %s (%s)", folder / "medians.csv", folder / "map.png", storage.SIMULATED_NOTICE
+        "Scores are in %s and the map in %s (%s)", folder / "report.html", folder / "map.png", storage.SIMULATED_NOTICE
     )
     return scores
