@@ -16,6 +16,8 @@ _HOMES = {
     "evaluate": "reports.evaluation",
     "predict": "runs.predict",
     "upscale": "upscaling.upscale",
+    "estimate_upscaling": "upscaling.upscale",
+    "open_product": "upscaling.product",
     "submit_train": "slurm.submit",
     "submit_upscale": "slurm.submit",
     "status": "slurm.status",

@@ -165,9 +165,13 @@ class UpscaleOptions:
     forcing: Path
     """The forcing store."""
     out: Path
-    """The product to write."""
+    """The product to write; for several runs, a folder that will hold a product for each."""
     groups: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     """Groups beside monthly, with commas between: daily, diurnal, hourly."""
+    region: Region = None
+    period: Period = None
+    resolution: float | None = None
+    """Degrees: a coarser grid to average the land cells onto."""
     tile: int = 40
     """The width of a tile in cells."""
     cold_start: bool = False
@@ -195,17 +199,22 @@ _DEFAULT_SLURM = SlurmOptions()
 
 
 @app.command(sort_key=6)
-def upscale(run: Path, /, *, options: UpscaleOptions, shard: str = "0/1") -> None:
+def upscale(runs: list[Path], /, *, options: UpscaleOptions, shard: str = "0/1", dry_run: bool = False) -> None:
     """Map a run's ensemble over a forcing store.
 
     Parameters
     ----------
-    run
-        A finished run folder.
+    runs
+        Finished run folders. Several share one pass over the forcing.
     shard
         I/N: compute the I-th of N shares of the tiles, counted from 0.
+    dry_run
+        Estimate cells, hours, bytes and time from a short sample; write nothing.
     """
-    fluxnets.upscale(run, shard=shard, **asdict(options))
+    if dry_run:
+        print(fluxnets.estimate_upscaling(runs, shard=shard, **asdict(options)))
+    else:
+        fluxnets.upscale(runs, shard=shard, **asdict(options))
 
 
 submit = app.command(App(name="submit", help="Run train or upscale as Slurm job arrays.", sort_key=8))
@@ -227,18 +236,18 @@ def submit_train(*settings: str, slurm: SlurmOptions = _DEFAULT_SLURM) -> None:
 
 @submit.command(name="upscale")
 def submit_upscale(
-    run: Path, /, *, options: UpscaleOptions, shards: int | None = None, slurm: SlurmOptions = _DEFAULT_SLURM
+    runs: list[Path], /, *, options: UpscaleOptions, shards: int | None = None, slurm: SlurmOptions = _DEFAULT_SLURM
 ) -> None:
     """Submit a product's unfinished tiles as one array of shards.
 
     Parameters
     ----------
-    run
-        A finished run folder.
+    runs
+        Finished run folders. Several share one pass over the forcing.
     shards
         The size of the array. By default a shard has about ten tiles.
     """
-    lines = fluxnets.submit_upscale(run, shards=shards, **asdict(options), **asdict(slurm))
+    lines = fluxnets.submit_upscale(runs, shards=shards, **asdict(options), **asdict(slurm))
     if slurm.dry_run:
         print(*lines, sep="\n")
 

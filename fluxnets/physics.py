@@ -49,7 +49,7 @@ def potential_radiation(utc_hours: np.ndarray, lat: np.ndarray | float, lon: np.
 
 
 @numba.njit(cache=True, nogil=True)
-def _sun(utc_hours: float) -> tuple[float, float, float]:
+def sun_position(utc_hours: float) -> tuple[float, float, float]:
     """Declination, the hour angle at Greenwich (both radians) and irradiance, by the Astronomical Almanac's
     low-precision formulae, which hold to 0.01° from 1950 to 2050."""
     days = (utc_hours - _J2000) / 24
@@ -84,7 +84,7 @@ def _potential_radiation(bounds: np.ndarray, lat: np.ndarray, lon: np.ndarray) -
         hours = (bounds[t + 1] - bounds[t]) / pieces
         width = hours / 24 * _TURN
         for piece in range(pieces):
-            declination, middle, irradiance = _sun(bounds[t] + (piece + 0.5) * hours)
+            declination, middle, irradiance = sun_position(bounds[t] + (piece + 0.5) * hours)
             start, stop = middle - width / 2, middle + width / 2
             sin_dec, cos_dec = math.sin(declination), math.cos(declination)
             sin_start, cos_start, sin_stop, cos_stop = math.sin(start), math.cos(start), math.sin(stop), math.cos(stop)

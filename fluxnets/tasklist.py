@@ -4,6 +4,7 @@ import os
 import socket
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -61,11 +62,11 @@ class TaskList:
         if self.is_done(number):
             return Progress("done")
         try:
-            note = storage.read_json(self._note(number))
+            note = storage.read_json(_note(self.root, number))
         except FileNotFoundError:
             return Progress("done" if self.is_done(number) else "to do")
         try:
-            with storage.lock(self._note(number)).acquire(timeout=0):
+            with storage.lock(_note(self.root, number)).acquire(timeout=0):
                 pass
         except Timeout:
             return Progress("running", f"on {note['host']}", note["job"])
@@ -77,22 +78,12 @@ class TaskList:
 
     def attempt(self, number: int, work: Callable[[], None]) -> None:
         """Do a task unless it is done. A second process given the same task waits, then finds it done."""
-        path = self._note(number)
-        with storage.lock(path):
-            if not self.is_done(number):
-                job = "_".join(filter(None, map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"))))
-                note = {"host": socket.gethostname(), "job": job}
-                storage.write_json(path, note)
-                try:
-                    work()
-                except Exception as error:
-                    storage.write_json(path, {**note, "error": _cause(error), "traceback": traceback.format_exc()})
-                    raise
-            path.unlink(missing_ok=True)
+        _attempt(self.root, number, self.tasks[number], work)
 
     def attempt_all(self, work: Mapping[int, Callable[[], None]], workers: int, what: str) -> None:
         """Do tasks over local processes. One that fails does not stop the others, but ends in an error after them."""
-        outcomes = tasks.in_processes(_attempt_quietly, [(self.root, *item) for item in work.items()], workers)
+        items = [(self.root, number, self.tasks[number], call) for number, call in work.items()]
+        outcomes = tasks.in_processes(_attempt_quietly, items, workers)
         causes = list(progress.track(outcomes, what, len(work)))
         if failed := [(number, cause) for number, cause in zip(work, causes, strict=True) if cause]:
             number, cause = failed[0]
@@ -102,14 +93,30 @@ class TaskList:
                 "The same command repeats only what is unfinished."
             )
 
-    def _note(self, number: int) -> Path:
-        return self.root / "tasks" / f"{number}.json"
+
+def _note(root: Path, number: int) -> Path:
+    return root / "tasks" / f"{number}.json"
 
 
-def _attempt_quietly(item: tuple[Path, int, Callable[[], None]]) -> str:
-    root, number, work = item
+def _attempt(root: Path, number: int, task: Task, work: Callable[[], None]) -> None:
+    path = _note(root, number)
+    with storage.lock(path):
+        if not task.is_done(root):
+            job = "_".join(filter(None, map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"))))
+            note = {"host": socket.gethostname(), "job": job}
+            storage.write_json(path, note)
+            try:
+                work()
+            except Exception as error:
+                with suppress(OSError):  # a full disk must not hide the error that it caused
+                    storage.write_json(path, {**note, "error": _cause(error), "traceback": traceback.format_exc()})
+                raise
+        path.unlink(missing_ok=True)
+
+
+def _attempt_quietly(item: tuple[Path, int, Task, Callable[[], None]]) -> str:
     try:
-        TaskList(root).attempt(number, work)
+        _attempt(*item)
     except Exception as error:
         return _cause(error)
     return ""

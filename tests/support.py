@@ -1,12 +1,15 @@
 """Settings and store edits that several test modules share."""
 
 import shutil
+import subprocess
+import sys
 import time
 
 import numpy as np
 import xarray as xr
 import zarr
 
+import fluxnets
 from fluxnets import settings, storage
 
 _NETWORK = {"width": 8, "batch_size": 4, "max_steps": 24, "validate_every": 12, "dropout": 0.1, "learning_rate": 0.02}
@@ -45,8 +48,11 @@ def read(store, group=None):
     return xr.open_zarr(store, group=group, chunks=None)
 
 
-def write_forcing(path, start, lat, lon, fields, igbp=None, daily=None):
-    """A forcing store of hourly `fields` `(time, lat, lon)`; `igbp` and `daily` covariates share their grid."""
+def write_forcing(path, start, lat, lon, fields, igbp=None, daily=None, cover=None):
+    """A forcing store of hourly `fields` `(time, lat, lon)`; `igbp` and `daily` covariates share their grid.
+
+    With `cover`, its latitudes and longitudes, the land cover has a grid of its own.
+    """
     attrs = {**storage.stamp("forcing", simulated=True), "step": "1h", "fingerprint": str(path), "complete": 1}
     zarr.create_group(path, zarr_format=2, attributes=attrs)
     grid = {"lat": np.asarray(lat, float), "lon": np.asarray(lon, float)}
@@ -60,6 +66,8 @@ def write_forcing(path, start, lat, lon, fields, igbp=None, daily=None):
     write("met", fields, "1h", "h")
     if daily:
         write("daily", daily, "1D", "D")
+    if cover:
+        grid = {"lat": np.asarray(cover[0], float), "lon": np.asarray(cover[1], float)}
     if igbp is not None:
         xr.Dataset({"igbp": (("lat", "lon"), np.uint8(igbp))}, grid).to_zarr(
             path, group="landcover", mode="a", zarr_format=2
@@ -88,3 +96,12 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
+
+
+def upscale(run, forcing, out, **options):
+    return fluxnets.upscale(run, forcing, out, **{"device": "cpu", "workers": 1, **options})
+
+
+def start(*arguments):
+    """A fluxnets command in a process of its own."""
+    return subprocess.Popen([sys.executable, "-m", "fluxnets", *map(str, arguments)], stderr=subprocess.PIPE)

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.features.kernels import NUMBA, Array, Kernels
 from fluxnets.variables import SATELLITE_GAP_DAYS, SATELLITE_HOLD_DAYS, describe
 
 _SHORT_HOURS = 3  # longer than this, a straight line misses the daily cycle
@@ -21,38 +22,13 @@ def short_gap(name: str, step: str) -> int:
     return math.floor(hours / timeaxis.HOURS[step])
 
 
-def interpolate(values: np.ndarray, name: str, step: str) -> np.ndarray:
+def interpolate(values: Array, name: str, step: str, kernels: Kernels = NUMBA) -> Array:
     """`values` `(time, place)` with its short gaps bridged. A satellite value also holds for some days into a long gap.
 
     A step's result depends only on values within `short_gap` steps of it.
     """
-    if not np.isnan(values).any():
-        return values
     hold = math.floor(SATELLITE_HOLD_DAYS * 24 / timeaxis.HOURS[step]) if describe(name).kind == "satellite" else 0
-    return _interpolate(np.ascontiguousarray(values, dtype=np.float32), short_gap(name, step), hold)
-
-
-@numba.njit(cache=True, nogil=True)
-def _interpolate(values: np.ndarray, longest: int, hold: int) -> np.ndarray:
-    out = values.copy()
-    steps, places = values.shape
-    latest = np.full(places, -1)
-    for t in range(steps + 1):
-        for i in range(places):
-            if t < steps and np.isnan(values[t, i]):
-                continue
-            before, latest[i] = latest[i], t
-            if before >= 0 and t < steps and t - before - 1 <= longest:
-                for s in range(before + 1, t):
-                    out[s, i] = values[before, i] + (values[t, i] - values[before, i]) * (s - before) / (t - before)
-                continue
-            if before >= 0:
-                for s in range(before + 1, min(before + 1 + hold, t)):
-                    out[s, i] = values[before, i]
-            if t < steps:
-                for s in range(max(t - hold, before + 1), t):
-                    out[s, i] = values[t, i]
-    return out
+    return kernels.bridge(values, short_gap(name, step), hold)
 
 
 def fill_with_climatology(x: np.ndarray, first: int, step: str) -> None:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from fluxnets import physics, timeaxis
+from fluxnets import timeaxis
 from fluxnets.features import gaps
+from fluxnets.features.kernels import NUMBA, Array, Kernels
 from fluxnets.features.spec import PFT_FEATURES, FeatureSpec
 from fluxnets.timeaxis import HOURS, Step
 from fluxnets.variables import BORROWED_PFTS, IGBP, PFTS, describe
@@ -33,7 +33,7 @@ class Places(NamedTuple):
 class Series(NamedTuple):
     """A driver `(time, place)` at its own `step`, from the interval numbered `first`, in the stores' units."""
 
-    values: np.ndarray
+    values: Array
     first: int
     step: Step
 
@@ -50,27 +50,32 @@ def span_needed(spec: FeatureSpec, name: str, source_step: Step, first: int, sto
 
 
 def prepare(
-    spec: FeatureSpec, drivers: Mapping[str, Series | np.ndarray], places: Places, first: int, stop: int
-) -> np.ndarray:
+    spec: FeatureSpec,
+    drivers: Mapping[str, Series | Array],
+    places: Places,
+    first: int,
+    stop: int,
+    kernels: Kernels = NUMBA,
+) -> Array:
     """Features `(time, place, feature)` for the steps `first` to `stop - 1`, float32, NaN in long gaps.
 
     Each driver is a `Series` covering `span_needed`, or one constant per place. Rain becomes a rate in mm/h.
     A driver's day is the local solar day, which means the same at a tower and in a UTC grid.
     """
     bounds = timeaxis.to_hours(timeaxis.edges(first - 1, stop, spec.step)) - places.utc_offset
-    columns: dict[str, np.ndarray] = {"lat": places.lat, "lon": (places.lon + 180) % 360 - 180}
+    columns = {"lat": kernels.put(places.lat), "lon": kernels.put((places.lon + 180) % 360 - 180)}
     if {"SW_IN_POT", "dSW_IN_POT"} & set(spec.names):
-        potential = physics.potential_radiation(bounds, places.lat, places.lon)
-        columns |= {"SW_IN_POT": potential[1:], "dSW_IN_POT": np.diff(potential, axis=0)}
+        potential = kernels.potential_radiation(bounds, places.lat, places.lon)
+        columns |= {"SW_IN_POT": potential[1:], "dSW_IN_POT": potential[1:] - potential[:-1]}
     if spec.uses_pft:
         pft = _PFT_OF_CLASS[places.igbp]
-        columns |= {name: np.where(pft < 0, np.nan, pft == number) for number, name in enumerate(PFT_FEATURES)}
+        columns |= {name: kernels.put(np.where(pft < 0, np.nan, pft == n)) for n, name in enumerate(PFT_FEATURES)}
     for name in spec.drivers:
         driver = drivers[name]
         if isinstance(driver, Series):
-            driver = _at_model_step(spec, name, driver, places, first, stop)
+            driver = _at_model_step(spec, name, driver, places, first, stop, kernels)
         columns[name] = driver
-    x = np.empty((stop - first, len(places.lat), len(spec.names)), np.float32)
+    x = kernels.empty((stop - first, len(places.lat), len(spec.names)))
     for number, name in enumerate(spec.names):
         x[:, :, number] = columns[name]
     return x
@@ -88,12 +93,14 @@ def spin_up(steps: int, step: Step, memory: int | None) -> list[tuple[int, int]]
     return [(cycle - rest, cycle)] * (rest > 0) + [(0, cycle)] * repeats
 
 
-def _at_model_step(spec: FeatureSpec, name: str, driver: Series, places: Places, first: int, stop: int) -> np.ndarray:
+def _at_model_step(
+    spec: FeatureSpec, name: str, driver: Series, places: Places, first: int, stop: int, kernels: Kernels
+) -> Array:
     values, start, step = driver
     bounds = timeaxis.to_hours(timeaxis.edges(start, start + len(values), step))
     if describe(name).kind == "total":
-        values = values / np.diff(bounds).astype(np.float32)[:, None]
-    values = gaps.interpolate(values, name, step)
+        values = values / kernels.put(np.diff(bounds)[:, None])
+    values = gaps.interpolate(values, name, step, kernels)
     learnt = spec.resolutions.get(name, spec.step)
     if timeaxis.is_subdaily(learnt):
         learnt = spec.step
@@ -101,17 +108,16 @@ def _at_model_step(spec: FeatureSpec, name: str, driver: Series, places: Places,
         middle, shift, period_of = _periods(bounds, step, learnt, places)
         start, step = int(period_of.min()), learnt
         share = _WHOLE_SHARE if learnt == spec.step else _SPREAD_SHARE
-        values = _period_means(np.ascontiguousarray(values), middle, shift, period_of - start, share)
+        values = kernels.period_means(values, middle, shift, period_of - start, share)
     if step == spec.step:
         return values[first - start : stop - start]
     bounds = timeaxis.to_hours(timeaxis.edges(first, stop, spec.step))
     middle, shift, period_of = _periods(bounds, spec.step, step, places)
-    return _look_up(np.ascontiguousarray(values), middle, shift, period_of - start)
+    return kernels.look_up(values, middle, shift, period_of - start)
 
 
 def _periods(bounds: np.ndarray, fine: Step, coarse: Step, places: Places) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`(middle, shift, period_of)`, such that fine step `t` at place `i` lies in the coarse interval numbered
-    `period_of[int(middle[t] + shift[i])]`."""
+    """`middle`, `shift` and `period_of`, by which `Kernels` find the coarse interval that holds each fine step."""
     unit = min(HOURS[coarse], 24)
     shift = np.zeros(len(places.lon))
     if timeaxis.is_subdaily(fine) and not timeaxis.is_subdaily(coarse):
@@ -120,31 +126,3 @@ def _periods(bounds: np.ndarray, fine: Step, coarse: Step, places: Places) -> tu
     origin = math.floor(middle[0] + shift.min())
     units = np.arange(origin, math.floor(middle[-1] + shift.max()) + 2)
     return middle - origin, shift, timeaxis.index_of((units * int(unit * 3600)).astype("datetime64[s]"), coarse)
-
-
-@numba.njit(cache=True, nogil=True)
-def _period_means(
-    values: np.ndarray, middle: np.ndarray, shift: np.ndarray, period_of: np.ndarray, share: float
-) -> np.ndarray:
-    """The mean over each period; NaN where under `share` of it is known."""
-    shape = (period_of.max() + 1, values.shape[1])
-    sums, known, total = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    for t in range(len(values)):
-        for i in range(values.shape[1]):
-            period = period_of[int(middle[t] + shift[i])]
-            total[period, i] += 1
-            if not np.isnan(values[t, i]):
-                sums[period, i] += values[t, i]
-                known[period, i] += 1
-    return np.where((known >= share * total) & (known > 0), sums / np.maximum(known, 1), np.nan).astype(np.float32)
-
-
-@numba.njit(cache=True, nogil=True)
-def _look_up(values: np.ndarray, middle: np.ndarray, shift: np.ndarray, period_of: np.ndarray) -> np.ndarray:
-    out = np.full((len(middle), values.shape[1]), np.nan, np.float32)
-    for t in range(len(middle)):
-        for i in range(values.shape[1]):
-            period = period_of[int(middle[t] + shift[i])]
-            if 0 <= period < len(values):
-                out[t, i] = values[period, i]
-    return out

@@ -25,13 +25,13 @@ class Bilinear:
         self.rows, row_of = np.unique(north.nodes, return_inverse=True)
         self.columns, column_of = np.unique(east.nodes % count, return_inverse=True)
         corners = row_of.reshape(-1, 2, 1) * len(self.columns) + column_of.reshape(-1, 1, 2)
-        self._corners = corners.reshape(-1, 4).astype(np.uint32)
-        self._weights = (north.weights[:, :, None] * east.weights[:, None, :]).reshape(-1, 4).astype(np.float32)
+        self.corners = corners.reshape(-1, 4).astype(np.uint32)
+        self.weights = (north.weights[:, :, None] * east.weights[:, None, :]).reshape(-1, 4).astype(np.float32)
 
     def __call__(self, field: np.ndarray) -> np.ndarray:
         """`(time, rows, columns)` to float32 `(time, cell)`."""
         nodes = np.ascontiguousarray(field, dtype=np.float32).reshape(len(field), len(self.rows) * len(self.columns))
-        return _interpolate(nodes, self._corners, self._weights)
+        return _interpolate(nodes, self.corners, self.weights)
 
 
 class _Bracket(NamedTuple):

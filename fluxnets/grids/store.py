@@ -28,7 +28,7 @@ class Layer:
 
     def read(self, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """`(time, rows, columns)` for the intervals `first` to `stop - 1`, NaN beyond the record; one if constant."""
-        where = tuple(slice(a[0], a[-1] + 1) if a[-1] - a[0] + 1 == len(a) else a for a in (rows, columns))
+        where = tuple(slice(a[0], a[-1] + 1) if (np.diff(a) == 1).all() else a for a in (rows, columns))
         if self.step is None:
             return np.asarray(self.array.oindex[where])[None]
         field = np.full((stop - first, len(rows), len(columns)), np.nan, np.float32)
@@ -77,12 +77,12 @@ class ForcingStore:
         first, stop = timeaxis.index_of(np.array([start - np.timedelta64(1, "s"), end]), step)
         return int(first) + 1, int(stop)
 
-    def land(self, rows: slice = slice(None), columns: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-        """Which cells of the product's grid are land, and their IGBP codes. Without land cover all cells count."""
+    def land(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these cells are land, and their IGBP codes. Without land cover all cells count."""
         if self._land_cover is None:
-            codes = np.full((len(self.lat[rows]), len(self.lon[columns])), UNCLASSIFIED, np.uint8)
+            codes = np.full((len(rows), len(columns)), UNCLASSIFIED, np.uint8)
             return np.ones(codes.shape, bool), codes
-        codes = np.asarray(self._land_cover.array[rows, columns])
+        codes = self._land_cover.read(0, 1, rows, columns)[0]
         is_land = np.zeros(256, bool)
         is_land[: len(IGBP)] = [name not in NOT_LAND for name in IGBP]
         return is_land[codes], codes

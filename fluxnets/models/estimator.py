@@ -40,6 +40,7 @@ class Estimator(ABC, Generic[OwnSettings]):
     settings_class: ClassVar[type[Settings]] = Settings
     #: The values among which a search draws each setting.
     search_space: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    #: Whether it computes on `device`. Its `stream` must then take and return torch tensors there, as well as arrays.
     uses_gpu: ClassVar[bool] = False
 
     def __init__(

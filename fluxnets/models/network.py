@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
-import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save
@@ -99,26 +99,31 @@ class NetworkEstimator(Estimator[OwnSettings]):
 
         fit_network(self, train, valid, fit)
 
-    def stream(self, x: np.ndarray, state: Any = None) -> tuple[np.ndarray, Any]:
+    def stream(self, x: Any, state: Any = None) -> tuple[Any, Any]:
+        """Given a tensor on the device instead of an array, it returns one, and nothing leaves the device."""
         steps, places = x.shape[:2]
         on_cpu = self.device == "cpu"
         blocks = -(-places // self.block_places) if on_cpu else 1
         width = -(-places // blocks)
         length = min(max(1, (self.block_rows if on_cpu else _GPU_ROWS) // width), _LONGEST_CALL)
-        y = np.empty((steps, places, len(self.targets)), np.float32)
         states = list(state or [None] * blocks)
         cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
         # Cores are used by running tasks side by side. Threads that meet after every small operation gain little,
         # and on a busy machine they wait for each other a hundred times as long as they work.
         with torch.inference_mode(), cudnn, torch_threads(1):
             features = torch.as_tensor(x, device=self.device)
-            mean, gain = (torch.as_tensor(a, device=self.device) for a in (self.scaling.x_mean, self.scaling.x_gain))
+            x_mean, x_gain, y_mean, y_spread = self._scaling
+            y = features.new_empty(steps, places, len(self.targets))
             for block, left in enumerate(range(0, places, width)):
                 for start in range(0, steps, length):
                     where = (slice(start, start + length), slice(left, left + width))
-                    scaled, states[block] = self.network((features[where] - mean).mul_(gain), states[block])
-                    y[where] = scaled.cpu().numpy()
-        return self.scaling.restore(y), states
+                    y[where], states[block] = self.network((features[where] - x_mean).mul_(x_gain), states[block])
+            y.mul_(y_spread).add_(y_mean)
+        return y if isinstance(x, torch.Tensor) else y.cpu().numpy(), states
+
+    @cached_property
+    def _scaling(self) -> list[torch.Tensor]:
+        return [torch.as_tensor(values, device=self.device) for values in astuple(self.scaling)]
 
     def save(self, folder: Path) -> None:
         weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.network.state_dict().items()}

@@ -14,8 +14,7 @@ from fluxnets.slurm.arrays import Array
 from fluxnets.slurm.status import slurm_folder, status
 from fluxnets.training.config import read_settings
 from fluxnets.training.plan import Plan
-from fluxnets.upscaling import tiles
-from fluxnets.upscaling.plan import Upscaling
+from fluxnets.upscaling.plan import Options, Runs, Upscaling
 
 log = logging.getLogger(__name__)
 _TILES_IN_A_SHARD = 10
@@ -61,7 +60,7 @@ def submit_train(
 
 
 def submit_upscale(
-    run: str | Path,
+    runs: Runs,
     forcing: str | Path,
     out: str | Path,
     *,
@@ -77,21 +76,21 @@ def submit_upscale(
     By default a shard has about ten tiles. Only shards with unfinished tiles are submitted; the rest is as in
     `submit_train`.
     """
-    job = Upscaling.plan(run, forcing, out, **options)
-    root, limit = job.product.path, commands.array_limit()
+    job = Upscaling.plan(runs, forcing, out, Options(**options))
+    root, limit = job.root, commands.array_limit()
     shards = min(limit, -(-len(job.tiles) // _TILES_IN_A_SHARD)) if shards is None else shards
     if not 1 <= shards <= limit:
         raise UserError(f"The number of shards must lie between 1 and this cluster's array size limit, {limit}.")
     folder = slurm_folder(root)
     if not dry_run:
         commands.call(["sbatch", "--version"])
-        job.claim()
+        job.claim(shards)
     with nullcontext() if dry_run else storage.lock(folder):
         waiting, queued = arrays.still_queued(folder)
-        own, owners = defaultdict(list), tiles.deal(job.tiles, shards)
-        for number in job.pending():
+        own = defaultdict(list)
+        for number, shard in job.pending(shards).items():
             if number not in queued:
-                own[owners[number]].append(number)
+                own[shard].append(number)
         if not (own or waiting or dry_run):
             job.finish()
         chain = [Array("upscale", [str(shards), *job.arguments], dict(own))] if own else []

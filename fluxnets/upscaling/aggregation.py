@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.features.kernels import Array
 from fluxnets.timeaxis import Step
+from fluxnets.upscaling.engine import Engine
+from fluxnets.upscaling.grid import Cells
 from fluxnets.variables import CARBON_PER_CO2, describe
 
 
@@ -50,42 +52,33 @@ class Means(NamedTuple):
 
 
 class Aggregator:
-    """Adds up consecutive blocks, and hands over each period once the stream has passed it."""
+    """Adds up consecutive blocks, and hands over each period once the stream has passed it, on the product's cells."""
 
-    def __init__(self, output: Output, step: Step) -> None:
-        self.output, self.step = output, step
-        self._open: tuple[np.ndarray, np.ndarray] | None = None
+    def __init__(self, output: Output, step: Step, cells: Cells, engine: Engine) -> None:
+        self.output, self.step, self.cells, self.engine = output, step, cells, engine
+        self._open: tuple[Array, Array] | None = None
 
-    def add(self, y: np.ndarray, valid: np.ndarray, first: int, *, is_last: bool) -> Means:
+    def add(self, y: Array, valid: Array, first: int, *, is_last: bool) -> Means:
         """The periods that `y` `(member, time, cell, target)`, from step `first`, completes."""
-        members, steps, cells, targets = y.shape
-        stamps = timeaxis.edges(first, first + steps, self.step)
+        stamps = timeaxis.edges(first, first + len(valid), self.step)
         periods, slots = timeaxis.index_of(stamps, self.output.period), self.output.slots
         start, count = int(periods[0]), int(periods[-2] - periods[0]) + 1
-        sums, counts = np.zeros((count, slots, members, cells, targets)), np.zeros((count, slots, cells), np.int32)
+        bins = ((periods - start) * slots + timeaxis.index_of(stamps, "1h") % slots)[:-1]
+        sums, counts = self.engine.add_up(y, valid, bins, count * slots)
         if self._open:
-            sums[0], counts[0] = self._open
-        _accumulate(y, valid, periods - start, timeaxis.index_of(stamps, "1h") % slots, sums, counts)
+            sums[:slots] += self._open[0]
+            counts[:slots] += self._open[1]
         self._open = None
         if periods[-1] == periods[-2] and not is_last:
-            self._open, sums, counts = (sums[-1], counts[-1]), sums[:-1], counts[:-1]
-        bounds = timeaxis.index_of(timeaxis.edges(start, start + len(sums), self.output.period), self.step)
-        coverage = counts * slots / np.diff(bounds)[:, None, None]
+            self._open, sums, counts, count = (
+                (sums[-slots:], counts[-slots:]),
+                sums[:-slots],
+                counts[:-slots],
+                count - 1,
+            )
+        sums, counts = self.cells.pool(self.engine.get(sums), axis=2), self.cells.pool(self.engine.get(counts), axis=1)
+        bounds = timeaxis.index_of(timeaxis.edges(start, start + count, self.output.period), self.step)
+        coverage = counts * slots / np.repeat(np.diff(bounds), slots)[:, None]
         divisor = np.where((counts > 0) & (coverage >= self.output.least_coverage), counts, np.nan)
-        return Means(start, (sums / divisor[:, :, None, :, None]).astype(np.float32), coverage.astype(np.float32))
-
-
-@numba.njit(cache=True, nogil=True)
-def _accumulate(
-    y: np.ndarray, valid: np.ndarray, period: np.ndarray, slot: np.ndarray, sums: np.ndarray, counts: np.ndarray
-) -> None:
-    members, steps, cells, targets = y.shape
-    for t in range(steps):
-        count, known = counts[period[t], slot[t]], valid[t]
-        for i in range(cells):
-            count[i] += known[i]
-        for member in range(members):
-            total, values = sums[period[t], slot[t], member], y[member, t]
-            for k in range(targets):
-                for i in range(cells):
-                    total[i, k] += values[i, k] if known[i] else 0
+        means = sums / divisor[:, None, :, None]
+        return Means(start, *(a.astype(np.float32).reshape(count, slots, *a.shape[1:]) for a in (means, coverage)))

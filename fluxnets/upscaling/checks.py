@@ -16,7 +16,14 @@ from fluxnets.upscaling.streaming import longest_memory
 _LEAST_NIGHT_SHARE = 0.05  # about 0.45 of all hours are night
 
 
-def check(members: Sequence[Bundle], forcing: ForcingStore, groups: Sequence[str], *, cold_start: bool) -> None:
+def check(
+    members: Sequence[Bundle],
+    forcing: ForcingStore,
+    groups: Sequence[str],
+    period: tuple[int, int],
+    *,
+    cold_start: bool,
+) -> None:
     """Raise a `UserError` if the product would be wrong or empty."""
     spec = members[0].estimator.spec
     lacking = [name for name in spec.drivers if not forcing.layer(name)]
@@ -33,13 +40,9 @@ def check(members: Sequence[Bundle], forcing: ForcingStore, groups: Sequence[str
                     f"Only {share:.1%} of the {target} that this model learnt from was measured at night, so its sums "
                     "over a day would be wrong. Train on towers with day and night fluxes."
                 )
-    first, stop = forcing.period(spec.step)
-    if stop <= first:
-        raise UserError(f"{forcing.path} does not cover one whole step of the model ({spec.step}). Give it more time.")
-    start, end = timeaxis.start_of(np.array([first, stop]), spec.step)
     for name in spec.drivers:
-        _check_layer(members[0], forcing, name, start, end)
-    days = (end - start) / np.timedelta64(1, "D")
+        _check_layer(members[0], forcing, name, *timeaxis.start_of(np.array(period), spec.step))
+    days = np.ptp(timeaxis.start_of(np.array(forcing.period(spec.step)), spec.step)) / np.timedelta64(1, "D")
     if longest_memory([m.estimator for m in members]) is None and days < SHORTEST_YEAR_DAYS and not cold_start:
         raise UserError(
             f"{forcing.path} covers {days:.0f} days, but this model needs {SHORTEST_YEAR_DAYS} to spin up its memory. "
@@ -64,6 +67,6 @@ def _check_layer(member: Bundle, forcing: ForcingStore, name: str, start: np.dat
         low, high = timeaxis.start_of(np.array([layer.first, layer.stop]), layer.step)
         if high <= start or low >= end:
             raise UserError(
-                f"{name} in {forcing.path} runs from {low} to {high}, but the meteorology from {start} to {end}. "
+                f"{name} in {forcing.path} runs from {low} to {high}, but the product from {start} to {end}. "
                 "Give it the same period."
             )

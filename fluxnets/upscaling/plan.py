@@ -1,104 +1,189 @@
 """An upscaling job, checked and cut into tiles before anything is written."""
 
 import logging
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fluxnets import storage, timeaxis
-from fluxnets.errors import UserError, suggest
+from fluxnets.errors import UserError, listing, suggest
+from fluxnets.grids.extent import Extent
 from fluxnets.grids.store import ForcingStore
 from fluxnets.models.bundle import Bundle
+from fluxnets.models.devices import choose_devices
 from fluxnets.runs.folder import Run
-from fluxnets.upscaling import checks, tiles
+from fluxnets.tasklist import TaskList
+from fluxnets.upscaling import checks
 from fluxnets.upscaling.aggregation import OUTPUTS
-from fluxnets.upscaling.product import Layout, Product
-from fluxnets.upscaling.tiles import Tile
+from fluxnets.upscaling.grid import ProductGrid
+from fluxnets.upscaling.layout import Layout
+from fluxnets.upscaling.product import Product, tile_tasks
+from fluxnets.upscaling.tile_task import Delivery, Pass
+from fluxnets.upscaling.tiles import Tile, deal, land_tiles
 
 log = logging.getLogger(__name__)
+Runs = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `upscale`, which documents them."""
+
+    groups: Sequence[str] = ()
+    region: Sequence[float] | None = None
+    period: Sequence[str | int] | None = None
+    resolution: float | None = None
+    tile: int = 40
+    cold_start: bool = False
+    device: str = "auto"
+    workers: int | None = None
+
+    @property
+    def arguments(self) -> list[str]:
+        """As the command line takes them."""
+        words = []
+        for field in fields(self):
+            flag, value = f"--{field.name.replace('_', '-')}", getattr(self, field.name)
+            if field.name == "groups":
+                words += [flag, ",".join(_chosen_groups(value))]
+            elif value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words += [flag, *map(str, np.atleast_1d(value))]
+        return words
 
 
 @dataclass(frozen=True)
 class Upscaling:
-    run: Run
-    members: list[Bundle]
-    forcing: ForcingStore
-    product: Product
-    layout: Layout
+    """`root` is the product or, for several runs, the folder of their products."""
+
+    root: Path
+    options: Options
+    work: Pass
     tiles: list[Tile]
-    identity: dict[str, Any]  # what the product's values depend on
-    arguments: list[str]  # of the command that does this job
+    members: list[list[Bundle]]
 
     @classmethod
-    def plan(
-        cls,
-        run: str | Path,
-        forcing: str | Path,
-        out: str | Path,
-        *,
-        groups: Sequence[str] = (),
-        tile: int = 40,
-        cold_start: bool = False,
-        device: str = "auto",
-        workers: int | None = None,
-    ) -> "Upscaling":
-        """The arguments are those of `upscale`."""
-        groups = _chosen_groups(groups)
-        if tile < 1 or (workers is not None and workers < 1):
+    def plan(cls, runs: Runs, forcing: str | Path, out: str | Path, options: Options) -> "Upscaling":
+        groups, extent = _chosen_groups(options.groups), Extent.of(options.region, options.period)
+        if options.tile < 1 or (options.workers is not None and options.workers < 1):
             raise UserError("The tile's width and the number of workers must be at least 1.")
-        source, store, product = Run.finished(run), ForcingStore(forcing), Product(Path(out))
-        members = source.members()
-        estimator = members[0].estimator
-        checks.check(members, store, groups, cold_start=cold_start)
-        every_tile = tiles.land_tiles(store.land()[0], tile)
-        if not every_tile:
-            raise UserError(f"{forcing} holds no land: its land cover is all water or ice. Check its region.")
+        sources = [Run.finished(path) for path in ([runs] if isinstance(runs, str | Path) else runs)]
+        store, root, ensembles = ForcingStore(forcing), Path(out).absolute(), [run.members() for run in sources]
+        steps = {members[0].estimator.spec.step for members in ensembles}
+        if len(steps) != 1:
+            raise UserError(f"Runs that share a pass need one time step, but these have: {listing(steps) or 'none'}.")
+        step = steps.pop()
+        period = _period(store, step, extent)
+        for members in ensembles:
+            checks.check(members, store, groups, period, cold_start=options.cold_start)
+        grid = ProductGrid.of(store, extent, options.resolution)
+        size = max(1, options.tile // grid.factor)
+        tiles = land_tiles(grid.land_counts(store), size)
+        if not tiles:
+            raise UserError(f"{forcing} holds no land here: its land cover is all water or ice. Check the region.")
         if not store.has_land_cover:
             log.warning("%s has no land cover, so every cell of its meteorology is taken for land", forcing)
-        start, end = timeaxis.start_of(np.array(store.period(estimator.spec.step)), estimator.spec.step)
-        layout = Layout(groups, estimator.targets, len(members), start, end, store.lat, store.lon, tile)
-        files = sorted(
-            path for fold in range(len(members)) for path in source.member(fold).rglob("*") if path.is_file()
-        )
-        identity = {
-            "run": storage.fingerprint(*(storage.fingerprint(path.read_bytes()) for path in files)),
+
+        start, end = timeaxis.start_of(np.array(period), step)
+        lat, lon, spacing = grid.lat.centres, grid.lon.centres, round(grid.spacing * grid.factor, 6)
+        shared = {
             "forcing": store.fingerprint,
             "groups": list(groups),
-            "tile": tile,
-            "cold_start": cold_start,
+            "period": f"{start} to {end}",
+            "grid": f"{len(lat)}×{len(lon)} cells of {spacing:g}° from {lat[0]:g}°N, {lon[0]:g}°E",
+            "tile": size,
+            "cold_start": options.cold_start,
         }
-        product.check(identity)
-        options = {"forcing": store.path.absolute(), "out": product.path.absolute(), "groups": ",".join(groups)}
-        options |= {"tile": tile, "device": device, "workers": workers}
-        arguments = [f"--{key}={value}" for key, value in options.items() if value is not None]
-        arguments = [str(source.path.absolute()), *arguments, *["--cold-start"] * cold_start]
-        return cls(source, members, store, product, layout, every_tile, identity, arguments)
+        deliveries = []
+        for run, members, path in zip(sources, ensembles, _product_paths(sources, root), strict=True):
+            layout = Layout(groups, members[0].estimator.targets, len(members), start, end, lat, lon, spacing, size)
+            facts = {
+                **storage.stamp("product", simulated=run.simulated or store.simulated),
+                "Conventions": "CF-1.10",
+                "model": members[0].name,
+                "features": ", ".join(run.manifest["config"]["features"]),
+            }
+            deliveries.append(
+                Delivery(run.path.absolute(), Product(path), layout, {"run": _weights(run), **shared}, facts)
+            )
+            Product(path).check(deliveries[-1].identity)
+        return cls(root, options, Pass(store, grid, period, options.cold_start, deliveries), tiles, ensembles)
 
     @property
-    def step(self) -> timeaxis.Step:
-        return self.members[0].estimator.spec.step
+    def arguments(self) -> list[str]:
+        """Of the command that does this job."""
+        paths = ["--forcing", str(self.work.forcing.path.absolute()), "--out", str(self.root)]
+        return [*(str(delivery.run) for delivery in self.work.deliveries), *paths, *self.options.arguments]
 
-    def claim(self) -> None:
-        self.product.claim(
-            self.layout, self.tiles, self.identity, simulated=self.run.simulated or self.forcing.simulated
-        )
+    def devices(self) -> list[str]:
+        choices = [choose_devices(self.options.device, type(members[0].estimator)) for members in self.members]
+        return next((devices for devices in choices if devices != ["cpu"]), ["cpu"])
 
-    def pending(self) -> list[int]:
-        return [number for number, tile in enumerate(self.tiles) if not self.product.marker(tile).exists()]
+    def claim(self, shards: int) -> TaskList:
+        products = [delivery.product for delivery in self.work.deliveries]
+        board = TaskList(self.root)
+        if len(products) > 1:
+            with storage.lock(self.root):
+                board.write(tile_tasks(self.root, products, self.tiles))
+        for delivery in self.work.deliveries:
+            delivery.product.claim(delivery.layout, self.tiles, delivery.identity, delivery.facts, shards)
+        return board
+
+    def pending(self, shards: int, only: int | None = None) -> dict[int, int]:
+        """The shard of each tile that some product lacks, by the tile's number; with `only`, for that shard alone."""
+        products = [delivery.product for delivery in self.work.deliveries]
+        return {
+            number: shard
+            for number, (tile, shard) in enumerate(zip(self.tiles, deal(self.tiles, shards), strict=True))
+            if only in (None, shard) and not all(product.has(tile) for product in products)
+        }
+
+    def reopen(self, number: int) -> None:
+        """Take back the marker of a tile whose chunks have been lost since."""
+        for delivery in self.work.deliveries:
+            marker = delivery.product.marker(self.tiles[number])
+            if marker.exists() and not delivery.product.has(self.tiles[number]):
+                marker.unlink(missing_ok=True)
 
     def finish(self) -> bool:
-        """Complete the product if every tile is done, and say whether it is complete."""
-        if not self.product.finish(self.layout, self.tiles):
-            return False
-        path = self.product.path
-        if missing := storage.open_store(path, "product").attrs["missing_cell_steps"]:
-            log.warning("%s is complete; %d cell-steps had no drivers and are left out (see `coverage`)", path, missing)
-        else:
-            log.info("%s is complete", path)
-        return True
+        """Publish each product whose tiles are all there, and say whether all are complete."""
+        done = [each.product for each in self.work.deliveries if each.product.finish(each.layout.groups, self.tiles)]
+        for product in done:
+            if missing := product.attrs["missing_cell_steps"]:
+                log.warning("%s is complete; %d cell-steps had no drivers (see `coverage`)", product.path, missing)
+            else:
+                log.info("%s is complete", product.path)
+        return len(done) == len(self.work.deliveries)
+
+
+def _period(store: ForcingStore, step: timeaxis.Step, extent: Extent) -> tuple[int, int]:
+    held = range(*store.period(step))
+    if not held:
+        raise UserError(f"{store.path} does not cover one whole step of the model ({step}). Give it more time.")
+    chosen = extent.intervals(held, step, str(store.path))
+    return chosen.start, chosen.stop
+
+
+def _weights(run: Run) -> str:
+    files = sorted(path for fold in range(run.manifest["folds"]) for path in run.member(fold).rglob("*"))
+    return storage.fingerprint(*(storage.fingerprint(path.read_bytes()) for path in files if path.is_file()))
+
+
+def _product_paths(runs: Sequence[Run], root: Path) -> list[Path]:
+    """Several runs' products are named for their folders, as far up as these differ."""
+    if len(runs) == 1:
+        return [root]
+    if (root / ".zgroup").exists() or (root / "run.json").exists() or root.is_file():
+        raise UserError(f"{root} is in use. For several runs, --out is a folder that will hold a product for each.")
+    folders = [run.path.resolve() for run in runs]
+    if len(set(folders)) < len(folders):
+        raise UserError("The same run is given twice. Name each once.")
+    common = os.path.commonpath([folder.parent for folder in folders])
+    return [root / f"{'-'.join(folder.relative_to(common).parts)}.zarr" for folder in folders]
 
 
 def _chosen_groups(groups: Sequence[str]) -> tuple[str, ...]:

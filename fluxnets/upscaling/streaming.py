@@ -1,75 +1,122 @@
-"""An ensemble run through time on the land cells of one tile."""
+"""Ensembles run through time on the land cells of one tile, sharing one pass over the forcing."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.features.kernels import Array
 from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.grids.interpolation import Bilinear
-from fluxnets.grids.store import ForcingStore
+from fluxnets.grids.store import ForcingStore, Layer
 from fluxnets.models.estimator import Estimator
+from fluxnets.upscaling.engine import Engine
 
-_BLOCK_ROWS = 2**20  # cells × steps held at once
-_BLOCK_STEPS = (24, 2**13)
+Ensemble = Sequence[Estimator]
+_BLOCK_STEPS = (24, 2**10)
 
 
 class Block(NamedTuple):
+    ensemble: int
     first: int  # the number of the first step
-    y: np.ndarray  # (member, time, cell, target)
-    valid: np.ndarray  # (time, cell): false where a driver is missing
+    y: Array  # (member, time, cell, target)
+    valid: Array  # (time, cell): false where a driver is missing
 
 
-class CellFeatures:
-    """The features of some cells, interpolated from the forcing as they are asked for."""
+class Stretch(NamedTuple):
+    """The steps `first` to `stop - 1`, and how many steps of spin-up are still to come after them; -1 if they count."""
 
-    def __init__(self, forcing: ForcingStore, spec: FeatureSpec, places: Places) -> None:
-        self.spec, self.places = spec, places
-        self.sources = {}
-        for name in spec.drivers:
-            layer = forcing.layer(name)
-            assert layer
-            self.sources[name] = (layer, Bilinear(layer.lat, layer.lon, places.lat, places.lon))
-
-    def read(self, first: int, stop: int) -> np.ndarray:
-        """`(time, cell, feature)`, NaN in long gaps."""
-        drivers: dict[str, Series | np.ndarray] = {}
-        for name, (layer, to_cells) in self.sources.items():
-            low, high = span_needed(self.spec, name, layer.step, first, stop) if layer.step else (0, 1)
-            values = to_cells(layer.read(low, high, to_cells.rows, to_cells.columns))
-            drivers[name] = Series(values, low, layer.step) if layer.step else values[0]
-        return prepare(self.spec, drivers, self.places, first, stop)
-
-
-def stream(
-    forcing: ForcingStore, members: Sequence[Estimator], places: Places, *, cold_start: bool = False
-) -> Iterator[Block]:
-    """Every member's predictions over the forcing's period, block by block, after the spin-up."""
-    spec = members[0].spec
-    features = CellFeatures(forcing, spec, places)
-    first, stop = forcing.period(spec.step)
-    # Through a long gap the models see average conditions, which keeps their state finite.
-    typical = np.mean([member.scaling.x_mean for member in members], axis=0)
-    finer = max(1, timeaxis.HOURS[spec.step] / timeaxis.HOURS[forcing.met.step or spec.step])
-    length = max(1, int(np.clip(_BLOCK_ROWS // len(places.lat), *_BLOCK_STEPS) / finer))
-    states: list[Any] = [None] * len(members)
-    warm_up = [] if cold_start else spin_up(stop - first, spec.step, longest_memory(members))
-    for stretch, (low, high) in enumerate([*warm_up, (0, stop - first)]):
-        for start in range(first + low, first + high, length):
-            x = features.read(start, min(start + length, first + high))
-            valid = np.ones(x.shape[:2], bool)
-            if (missing := np.isnan(x)).any():
-                valid = ~missing.any(axis=2)
-                np.copyto(x, typical, where=missing)
-            y = np.empty((len(members), *valid.shape, len(members[0].targets)), np.float32)
-            for number, member in enumerate(members):
-                y[number], states[number] = member.stream(x, states[number])
-            if stretch == len(warm_up):
-                yield Block(start, y, valid)
+    first: int
+    stop: int
+    ahead: int
 
 
 def longest_memory(members: Sequence[Estimator]) -> int | None:
     memories = [member.memory for member in members]
     return None if None in memories else max(memory or 0 for memory in memories)
+
+
+def schedule(
+    forcing: ForcingStore, step: timeaxis.Step, period: tuple[int, int], memory: int | None, length: int
+) -> list[Stretch]:
+    """The spin-up and then the `period`, in stretches of at most `length` steps.
+
+    The spin-up is the year before the period. Where the forcing begins too late for that, its own first year is played
+    beforehand, just as if the whole record were computed.
+    """
+    (begins, ends), (first, stop), year = forcing.period(step), period, timeaxis.steps_per_year(step)
+    needed = year if memory is None else min(memory, year)
+    spans = [(max(begins, first - needed), first)]
+    if first - needed < begins:
+        spans[:0] = [(begins + low, begins + high) for low, high in spin_up(ends - begins, step, memory)]
+    ahead, stretches = sum(high - low for low, high in spans), []
+    for low, high in spans:
+        for start in range(low, high, length):
+            ahead -= min(length, high - start)
+            stretches.append(Stretch(start, min(start + length, high), ahead))
+    return stretches + [Stretch(start, min(start + length, stop), -1) for start in range(first, stop, length)]
+
+
+def block_length(forcing: ForcingStore, step: timeaxis.Step, cells: int, engine: Engine) -> int:
+    finer = max(1, timeaxis.HOURS[step] / timeaxis.HOURS[forcing.met.step or step])
+    return max(1, int(np.clip(engine.block_rows // cells, *_BLOCK_STEPS) / finer))
+
+
+def stream(
+    forcing: ForcingStore, ensembles: Sequence[Ensemble], places: Places, stretches: Sequence[Stretch], engine: Engine
+) -> Iterator[Block]:
+    """Each ensemble's predictions for the stretches that count. The next stretch is read while one is computed."""
+    source = _Source(forcing, [members[0].spec for members in ensembles], places, engine)
+    memories = [longest_memory(members) for members in ensembles]
+    # Through a long gap the models see average conditions, which keeps their state finite.
+    typical = [np.mean([member.scaling.x_mean for member in members], axis=0) for members in ensembles]
+    states: list[list[Any]] = [[None] * len(members) for members in ensembles]
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(source.read, stretches[0])
+        for number, (first, stop, ahead) in enumerate(stretches):
+            drivers = source.at_cells(coming.result())
+            if number + 1 < len(stretches):
+                coming = reader.submit(source.read, stretches[number + 1])
+            for which, (members, memory) in enumerate(zip(ensembles, memories, strict=True)):
+                if memory is not None and ahead >= memory:
+                    continue  # too long before the period for this model to remember
+                x = prepare(members[0].spec, drivers, places, first, stop, engine)
+                valid = engine.fill_missing(x, typical[which])
+                y = engine.empty((len(members), *valid.shape, len(members[0].targets)))
+                for member, estimator in enumerate(members):
+                    y[member], states[which][member] = estimator.stream(x, states[which][member])
+                if ahead < 0:
+                    yield Block(which, first, y, valid)
+
+
+class _Source:
+    """The drivers of several models at some cells, each read and interpolated once."""
+
+    def __init__(self, forcing: ForcingStore, specs: Sequence[FeatureSpec], places: Places, engine: Engine) -> None:
+        self.specs, self.engine = specs, engine
+        self.layers: dict[str, tuple[Layer, Bilinear]] = {}
+        for name in dict.fromkeys(name for spec in specs for name in spec.drivers):
+            layer = forcing.layer(name)
+            assert layer
+            self.layers[name] = layer, Bilinear(layer.lat, layer.lon, places.lat, places.lon)
+
+    def read(self, stretch: Stretch) -> dict[str, tuple[int, np.ndarray]]:
+        """Each driver's first interval, and its field on the nodes around the cells."""
+        fields = {}
+        for name, (layer, bilinear) in self.layers.items():
+            users = [spec for spec in self.specs if name in spec.drivers]
+            spans = [span_needed(spec, name, layer.step, *stretch[:2]) for spec in users] if layer.step else [(0, 1)]
+            low, high = min(span[0] for span in spans), max(span[1] for span in spans)
+            fields[name] = low, layer.read(low, high, bilinear.rows, bilinear.columns)
+        return fields
+
+    def at_cells(self, fields: dict[str, tuple[int, np.ndarray]]) -> dict[str, Series | Array]:
+        drivers = {}
+        for name, (layer, bilinear) in self.layers.items():
+            low, field = fields[name]
+            values = self.engine.to_cells(bilinear, field)
+            drivers[name] = Series(values, low, layer.step) if layer.step else values[0]
+        return drivers

@@ -1,6 +1,7 @@
 """The grid cut into tiles, and tiles dealt to shards."""
 
 import heapq
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ class Tile(NamedTuple):
     row: int
     column: int
     size: int
-    land_cells: int
+    land_cells: int  # of the forcing, which set its cost
 
     @property
     def name(self) -> str:
@@ -25,14 +26,14 @@ class Tile(NamedTuple):
 
 
 def land_tiles(land: np.ndarray, size: int) -> list[Tile]:
-    """The tiles of a mask `(lat, lon)` that hold land, fullest first, so that no long task comes last."""
+    """The tiles that hold land, given its cells `(lat, lon)`; fullest first, so that no long task comes last."""
     strips = np.array([land[top : top + size].sum(axis=0) for top in range(0, len(land), size)])
     counts = np.add.reduceat(strips, np.arange(0, land.shape[1], size), axis=1)
     tiles = [Tile(int(row), int(column), size, int(counts[row, column])) for row, column in np.argwhere(counts)]
     return sorted(tiles, key=lambda tile: -tile.land_cells)
 
 
-def deal(tiles: list[Tile], shards: int) -> list[int]:
+def deal(tiles: Sequence[Tile], shards: int) -> list[int]:
     """The shard of each tile, such that all shards get about as many land cells."""
     loads, owners = [(0, shard) for shard in range(min(shards, len(tiles)))], []
     for tile in tiles:

@@ -1,65 +1,54 @@
-"""A run's ensemble over a forcing store, tile by tile, into a product."""
+"""Ensembles over a forcing store, tile by tile, into products."""
 
 import logging
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fluxnets import tasks
-from fluxnets.models.devices import choose_devices
-from fluxnets.tasklist import TaskList
-from fluxnets.upscaling import tiles
-from fluxnets.upscaling.plan import Upscaling
-from fluxnets.upscaling.tile_task import TileTask
+from fluxnets.upscaling.estimate import Estimate, estimate
+from fluxnets.upscaling.plan import Options, Runs, Upscaling
 
 log = logging.getLogger(__name__)
 _STEPS_WORTH_A_PROCESS = 3e7  # member-cell-steps that take about as long as starting one
 
 
-def upscale(
-    run: str | Path,
-    forcing: str | Path,
-    out: str | Path,
-    *,
-    groups: Sequence[str] = (),
-    shard: str = "0/1",
-    tile: int = 40,
-    cold_start: bool = False,
-    device: str = "auto",
-    workers: int | None = None,
-) -> Path:
-    """Predict every land cell of `forcing` with each member of `run`, and write period means to `out`.
+def upscale(runs: Runs, forcing: str | Path, out: str | Path, *, shard: str = "0/1", **options: Any) -> Path:
+    """Predict every land cell of `forcing` with each member of a run, and write period means to `out`.
 
-    The product always has the group `monthly`; `groups` may add `daily`, `diurnal` and `hourly`. Work is done in square
-    tiles, `tile` cells wide; `shard` 'I/N' takes the I-th of N even shares of them, and whichever shard finishes last
-    completes the product. `cold_start` skips the spin-up. Calling again resumes or skips.
+    Several runs share one pass over the forcing, and `out` is then a folder with a product for each. Calling again
+    resumes or skips. `shard` 'I/N' takes the I-th of N even shares of the tiles; whichever shard ends last completes
+    the product. The options are:
+
+    groups: beside `monthly`, any of `daily`, `diurnal` and `hourly`.
+    region: south, north, west and east in degrees. West may exceed east, across the date line.
+    period: the first and last year, month or day in UTC, both included, such as `("2001", "2021-06")`.
+    resolution: degrees; a coarser grid to average the land cells onto before writing.
+    tile: a tile's width in the forcing's cells, 40 by default.
+    cold_start: skip the spin-up.
+    device, workers: 'auto', 'cpu', 'cuda' or 'cuda:N'; processes, by default one per core or GPU.
     """
     index, shards = tasks.parse_shard(shard)
-    job = Upscaling.plan(
-        run, forcing, out, groups=groups, tile=tile, cold_start=cold_start, device=device, workers=workers
-    )
-    devices = choose_devices(device, type(job.members[0].estimator))
-    job.claim()
-    owners = tiles.deal(job.tiles, shards)
-    work = {
-        number: TileTask(
-            job.run.path,
-            job.identity["run"],
-            job.forcing,
-            job.product,
-            job.layout,
-            job.tiles[number],
-            devices,
-            cold_start,
-        )
-        for number in job.pending()
-        if owners[number] == index
-    }
-    if work:
-        cells, (first, stop) = sum(task.tile.land_cells for task in work.values()), job.forcing.period(job.step)
-        log.info("Upscaling %d land cells in %d tiles over %d steps", cells, len(work), stop - first)
-        worthwhile = int(cells * (stop - first) * len(job.members) / _STEPS_WORTH_A_PROCESS)
-        workers = workers or min(tasks.cpu_count() if devices == ["cpu"] else len(devices), worthwhile)
-        TaskList(job.product.path).attempt_all(work, workers, "Upscaling tiles")
+    job = Upscaling.plan(runs, forcing, out, Options(**options))
+    devices, board = job.devices(), job.claim(shards)
+    if pending := job.pending(shards, only=index):
+        cells, steps = sum(job.tiles[number].land_cells for number in pending), job.work.period[1] - job.work.period[0]
+        log.info("Upscaling %d land cells in %d tiles over %d steps", cells, len(pending), steps)
+        for number in pending:
+            job.reopen(number)
+        worthwhile = int(cells * steps * sum(map(len, job.members)) / _STEPS_WORTH_A_PROCESS)
+        workers = job.options.workers or min(tasks.cpu_count() if devices == ["cpu"] else len(devices), worthwhile)
+        work = {number: partial(job.work.fill, job.tiles[number], devices) for number in pending}
+        board.attempt_all(work, workers, "Upscaling tiles")
     if not job.finish():
         log.info("Shard %s is done; %s awaits the others", shard, out)
-    return job.product.path
+    return Path(out)
+
+
+def estimate_upscaling(
+    runs: Runs, forcing: str | Path, out: str | Path, *, shard: str = "0/1", **options: Any
+) -> Estimate:
+    """The cells, hours, bytes and time that `upscale` has yet to spend with the same arguments. Nothing is written."""
+    index, shards = tasks.parse_shard(shard)
+    job = Upscaling.plan(runs, forcing, out, Options(**options))
+    return estimate(job, list(job.pending(shards, only=index)))

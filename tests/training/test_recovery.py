@@ -4,8 +4,6 @@ import os
 import random
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -13,11 +11,7 @@ import pytest
 import fluxnets
 from fluxnets.errors import UserError
 from fluxnets.models.linear import Linear
-from tests.support import quick, results, wait_until, write_config
-
-
-def start(*arguments):
-    return subprocess.Popen([sys.executable, "-m", "fluxnets", "train", *map(str, arguments)], stderr=subprocess.PIPE)
+from tests.support import quick, results, start, wait_until, write_config
 
 
 def files_in(folder):
@@ -30,7 +24,7 @@ def test_kills_at_random_moments_end_in_the_same_results(name, workers, trained,
     run, chance, kills = tmp_path / "run", random.Random(os.environ.get("FLUXNETS_TEST_SEED", "0")), 0
     command = (reference / "config.yaml", f"run={run}", f"workers={workers}")
     for _ in range(int(os.environ.get("FLUXNETS_TEST_KILLS", "4"))):
-        process, seen, wanted = start(*command), files_in(run), chance.randint(2, 30)
+        process, seen, wanted = start("train", *command), files_in(run), chance.randint(2, 30)
         new = set()
         while process.poll() is None and len(new) < wanted:  # a moment at which it is writing, not starting up
             new |= files_in(run) - seen
@@ -38,13 +32,13 @@ def test_kills_at_random_moments_end_in_the_same_results(name, workers, trained,
         process.kill()
         kills += process.wait() == -signal.SIGKILL
     assert kills >= 2
-    assert start(*command).wait() == 0
+    assert start("train", *command).wait() == 0
     assert results(run) == results(reference)
 
 
 def test_two_processes_given_the_same_task_fit_it_once(trained, tmp_path):
     command = (trained("lstm") / "config.yaml", f"run={tmp_path / 'run'}", "--task", "0")
-    processes = [start(*command), start(*command)]
+    processes = [start("train", *command), start("train", *command)]
     logs = [process.communicate()[1].decode() for process in processes]
     assert [process.returncode for process in processes] == [0, 0]
     assert sum("validation loss" in log for log in logs) == 1
@@ -55,7 +49,7 @@ def test_two_processes_given_the_same_task_fit_it_once(trained, tmp_path):
 def test_status_tells_running_from_killed(world, tmp_path):
     endless = quick("fcn", max_steps=10**6, patience=10**6)
     config = write_config(tmp_path / "config.yaml", endless, {"towers": world.towers, "run": tmp_path / "run"})
-    process = start(config, "--task", "1")
+    process = start("train", config, "--task", "1")
     try:
         wait_until((tmp_path / "run" / "logs" / "1.csv").exists)
         assert [task.state for task in fluxnets.status(tmp_path / "run").tasks] == ["to do", "running", *["to do"] * 2]

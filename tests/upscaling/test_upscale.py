@@ -9,13 +9,9 @@ import fluxnets
 from fluxnets.errors import UserError
 from fluxnets.upscaling import streaming
 from fluxnets.variables import IGBP
-from tests.support import MODELS, editable_copy, quick, read, write_forcing
+from tests.support import MODELS, editable_copy, quick, read, upscale, write_forcing
 
 EVERY_GROUP = ["daily", "diurnal", "hourly"]
-
-
-def upscale(run, forcing, out, **options):
-    return fluxnets.upscale(run, forcing, out, **{"device": "cpu", "workers": 1, **options})
 
 
 def constant_forcing(path, hours, names=("TA", "VPD", "SW_IN", "P"), igbp=((10, 10),), start="2020-01-01"):
@@ -80,7 +76,7 @@ def test_the_mean_and_spread_are_those_of_the_members(product):
 
 
 def test_tiles_shards_and_blocks_do_not_change_the_product(product, world, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "_BLOCK_STEPS", (24, 1001))
+    monkeypatch.setattr(streaming, "_BLOCK_STEPS", (24, 701))
     out = tmp_path / "p.zarr"
     for shard in ("7/9", "1/2"):  # the first is empty
         upscale(trained("lstm"), world.forcing, out, tile=7, shard=shard, groups=EVERY_GROUP)

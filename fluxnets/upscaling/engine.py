@@ -1,0 +1,45 @@
+"""The array work of upscaling on a CPU. `gpu.TorchEngine` does the same on a device."""
+
+import numba
+import numpy as np
+
+from fluxnets.features.kernels import Array, Kernels
+from fluxnets.grids.interpolation import Bilinear
+
+
+class Engine(Kernels):
+    block_rows = 2**20  # cells × steps held at once
+
+    def get(self, values: Array) -> np.ndarray:
+        return values
+
+    def to_cells(self, bilinear: Bilinear, field: np.ndarray) -> Array:
+        return bilinear(field)
+
+    def fill_missing(self, x: Array, typical: np.ndarray) -> Array:
+        """Put `typical` `(feature,)` into the gaps of `x`, and return where there were none, `(time, cell)`."""
+        missing = np.isnan(x)
+        if not missing.any():
+            return np.ones(x.shape[:2], bool)
+        np.copyto(x, typical, where=missing)
+        return ~missing.any(axis=2)
+
+    def add_up(self, y: Array, valid: Array, bins: np.ndarray, count: int) -> tuple[Array, Array]:
+        """Float64 sums `(bin, member, cell, target)` and numbers `(bin, cell)` of the valid steps in each bin."""
+        return _add_up(y, valid, bins, count)
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_up(y: np.ndarray, valid: np.ndarray, bins: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    members, steps, cells, targets = y.shape
+    sums, counts = np.zeros((count, members, cells, targets)), np.zeros((count, cells))
+    for t in range(steps):
+        number, known = counts[bins[t]], valid[t]
+        for i in range(cells):
+            number[i] += known[i]
+        for member in range(members):
+            total, values = sums[bins[t], member], y[member, t]
+            for k in range(targets):
+                for i in range(cells):
+                    total[i, k] += values[i, k] if known[i] else 0
+    return sums, counts

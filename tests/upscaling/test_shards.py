@@ -1,0 +1,111 @@
+"""However a product's making is shared out or interrupted, it is whole or it says that it is not."""
+
+import errno
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import fluxnets
+from fluxnets.errors import UserError
+from fluxnets.upscaling.tiles import deal, land_tiles
+from tests.support import read, start, upscale, wait_until
+
+OPTIONS = {"tile": 3, "groups": ["daily"], "period": ["2017-01", "2017-06"]}
+
+
+@pytest.fixture(scope="module")
+def whole(world, trained, tmp_path_factory):
+    return upscale(trained("xgboost"), world.forcing, tmp_path_factory.mktemp("p") / "p.zarr", **OPTIONS | {"tile": 40})
+
+
+def assert_same(product, expected):
+    for group in ("monthly", "daily"):
+        xr.testing.assert_equal(fluxnets.open_product(product, group), read(expected, group))
+
+
+def test_shards_are_even_in_land_cells_and_share_no_tile():
+    land = np.random.default_rng(0).random((400, 700)) < np.linspace(0, 1, 700) ** 3
+    tiles = land_tiles(land, 40)
+    loads = np.bincount(deal(tiles, 7), [tile.land_cells for tile in tiles])
+    assert loads.sum() == land.sum()
+    assert loads.max() / loads.min() < 1.01
+
+
+def test_concurrent_shards_killed_and_renumbered_equal_the_unsharded_product(whole, world, trained, tmp_path):
+    out = tmp_path / "p.zarr"
+    command = ["upscale", trained("xgboost"), "--forcing", world.forcing, "--out", out, "--tile", 3]
+    command += ["--groups", "daily", "--period", "2017-01", "2017-06"]
+    first = [start(*command, "--shard", f"{index}/2") for index in (1, 0)]
+    wait_until(lambda: len(list(out.glob("tasks/done/[!.]*"))) >= 3)
+    for process in first:
+        process.kill()
+    assert -signal.SIGKILL in [process.wait() for process in first]
+    with pytest.raises(UserError, match="is incomplete"):
+        fluxnets.open_product(out)
+    second = [start(*command, "--shard", shard) for shard in ("2/3", "0/3", "0/3", "1/3")]
+    assert [process.wait() for process in second] == [0] * 4
+    assert_same(out, whole)
+
+
+def test_a_missing_tile_names_its_shard_and_is_made_again(whole, world, trained, tmp_path):
+    out = tmp_path / "p.zarr"
+    for shard in ("0/3", "2/3"):
+        upscale(trained("xgboost"), world.forcing, out, shard=shard, **OPTIONS)
+    with pytest.raises(UserError, match=r"again with --shard 1/3\.$"):
+        fluxnets.open_product(out)
+    upscale(trained("xgboost"), world.forcing, out, shard="1/3", **OPTIONS)
+    (out / "monthly" / "ET" / "0" / "1" / "1").unlink()
+    with pytest.raises(UserError, match=r"1 of its \d+ tiles are missing \(1_1\)") as caught:
+        fluxnets.open_product(out)
+    upscale(trained("xgboost"), world.forcing, out, shard=str(caught.value).split()[-1].rstrip("."), **OPTIONS)
+    assert_same(out, whole)
+
+
+def test_a_full_disk_leaves_no_tile_marked_done(whole, world, trained, tmp_path, monkeypatch):
+    original = zarr.storage.LocalStore.set
+
+    async def write(self, key, value):
+        if key.startswith("ET_mad/") and "/." not in key:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        await original(self, key, value)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(zarr.storage.LocalStore, "set", write)
+        with pytest.raises(UserError, match="No space left"):
+            upscale(trained("xgboost"), world.forcing, tmp_path / "p.zarr", **OPTIONS)
+    assert {task.state for task in fluxnets.status(tmp_path / "p.zarr").tasks} == {"failed"}
+    assert_same(upscale(trained("xgboost"), world.forcing, tmp_path / "p.zarr", **OPTIONS), whole)
+
+
+def test_several_runs_share_one_pass_and_equal_their_own(world, trained, tmp_path, monkeypatch):
+    names, period = ("lstm", "tcn", "linear"), {"period": ["2017-01", "2017-02"]}
+    runs = [shutil.copytree(trained(name), tmp_path / "runs" / name) for name in names]
+    reads, original = [], fluxnets.grids.store.Layer.read
+    monkeypatch.setattr(fluxnets.grids.store.Layer, "read", lambda *given: reads.append(1) or original(*given))
+    upscale(runs, world.forcing, tmp_path / "products", **period)
+    shared = len(reads)
+    assert fluxnets.status(tmp_path / "products").is_complete
+    for name, run in zip(names, runs, strict=True):
+        alone = upscale(run, world.forcing, tmp_path / f"{name}.zarr", **period)
+        if name == "lstm":
+            assert len(reads) == 2 * shared
+        together = fluxnets.open_product(tmp_path / "products" / f"{name}.zarr")
+        xr.testing.assert_allclose(together, read(alone, "monthly"), atol=1e-4)
+
+
+def test_a_dry_run_counts_the_work_and_writes_nothing(whole, world, trained, tmp_path):
+    found = fluxnets.estimate_upscaling(trained("xgboost"), world.forcing, tmp_path / "p.zarr", **OPTIONS)
+    stored = sum(
+        int(a.count())
+        for g in ("monthly", "daily")
+        for a in read(whole, g).values()
+        if "lat" in a.dims and "time" in a.dims
+    )
+    assert (found.cells, found.hours, found.members) == (read(whole, "monthly")["land_fraction"].count(), 181 * 24, 3)
+    assert found.bytes == 4 * stored
+    assert "core-minutes" in str(found)
+    assert not any(tmp_path.iterdir())
