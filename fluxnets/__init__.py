@@ -18,6 +18,7 @@ _HOMES = {
     "upscale": "upscaling.upscale",
     "estimate_upscaling": "upscaling.upscale",
     "open_product": "upscaling.product",
+    "summarise": "summary.summarise",
     "submit_train": "slurm.submit",
     "submit_upscale": "slurm.submit",
     "status": "slurm.status",

@@ -217,6 +217,34 @@ def upscale(runs: list[Path], /, *, options: UpscaleOptions, shard: str = "0/1",
         fluxnets.upscale(runs, shard=shard, **asdict(options))
 
 
+@app.command(sort_key=7)
+def summarise(
+    products: list[Path],
+    /,
+    *,
+    out: Path,
+    reference: list[Path] | None = None,
+    land_fraction: Path | None = None,
+    skip_netcdf: bool = False,
+) -> None:
+    """Total, map and compare products in report.html, and export them as NetCDF.
+
+    Parameters
+    ----------
+    products
+        Products, folders of them, or monthly NetCDF from elsewhere.
+    out
+        The folder for the report, the totals and the NetCDF files.
+    reference
+        A file or folder of monthly values to compare with, such as GLEAM, or a product. May be repeated.
+    land_fraction
+        A NetCDF file with the share of each cell that is land.
+    skip_netcdf
+        Export nothing.
+    """
+    _show(fluxnets.summarise(products, out, reference or (), land_fraction, netcdf=not skip_netcdf))
+
+
 submit = app.command(App(name="submit", help="Run train or upscale as Slurm job arrays.", sort_key=8))
 
 

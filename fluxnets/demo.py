@@ -1,16 +1,16 @@
 """The whole job on a simulated world, through the same functions as real data."""
 
 import logging
+import shutil
 from pathlib import Path
 
 import pandas as pd
-import xarray as xr
 
 from fluxnets import storage
 from fluxnets.errors import UserError
 from fluxnets.grids.forcing import build_forcing
 from fluxnets.reports.evaluation import evaluate
-from fluxnets.reports.maps import draw_maps
+from fluxnets.summary.summarise import summarise
 from fluxnets.synthetic.world import write_world
 from fluxnets.towers.ingest import ingest
 from fluxnets.training.train import train
@@ -24,7 +24,8 @@ _MODELS = ({"name": "linear"}, {"name": "lstm", "width": 32, "batch_size": 16, "
 def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
     """Simulate towers and grids in `folder`, cross-validate a regression and an LSTM, and upscale the LSTM.
 
-    Leaves `report.html`, `medians.csv` and `map.png`, and returns the medians.
+    Leaves `report.html`, `medians.csv`, `map.png` and `summary/`, which sets the product against the known truth.
+    Returns the medians.
     """
     folder = Path(folder)
     if not storage.is_vacant(folder) and not (folder / _NOTICE).exists():
@@ -41,12 +42,14 @@ def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
     ]
     scores = evaluate(runs, folder)
     product = upscale(runs[-1], forcing, folder / "product.zarr", tile=20)
-    with xr.open_dataset(world.truth) as truth:
-        monthly = {"LSTM ensemble": xr.open_zarr(product, group="monthly", chunks=None)["ET"], "Truth": truth["ET"]}
-        annual = {name: et.weighted(et["time"].dt.days_in_month).mean("time") * 365.25 for name, et in monthly.items()}
-    annual = {f"{name}, mean {float(field.mean()):.0f} mm": field for name, field in annual.items()}
-    draw_maps(annual, "Evapotranspiration (mm a year)", storage.SIMULATED_NOTICE, folder / "map.png")
+    summary = folder / "summary"
+    for total in summarise(product, summary, world.truth).itertuples():
+        log.info("%s: %.3f km³ of ET a year", total.product, total.total)
+    shutil.copyfile(summary / "report_files" / "ET_mean.png", folder / "map.png")
     log.info(
-        "Scores are in %s and the map in %s (%s)", folder / "report.html", folder / "map.png", storage.SIMULATED_NOTICE
+        "Scores are in %s, and totals and maps in %s (%s)",
+        folder / "report.html",
+        summary / "report.html",
+        storage.SIMULATED_NOTICE,
     )
     return scores

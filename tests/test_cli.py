@@ -70,4 +70,7 @@ def test_the_demo_recovers_the_simulated_truth(tmp_path):
         truth = file["ET"].mean("time").assign_coords(mapped.coords)
     assert float(mapped.mean()) == pytest.approx(float(truth.mean()), rel=0.1)
     assert xr.corr(mapped, truth) > 0.8
+    totals = pd.read_csv(tmp_path / "summary" / "totals.csv").groupby("product")["total"].mean()
+    assert totals["product"] == pytest.approx(totals["simulated_truth"], rel=0.1)
+    assert f"{totals['simulated_truth']:.4g}" in (tmp_path / "summary" / "report.html").read_text(encoding="utf-8")
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")

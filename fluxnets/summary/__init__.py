@@ -1,0 +1,1 @@
+"""Products and references into totals, maps, comparisons and NetCDF."""
