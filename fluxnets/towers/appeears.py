@@ -48,7 +48,8 @@ def _leaf_area(code: np.ndarray) -> np.ndarray:
 
 
 def _clear_sky(code: np.ndarray) -> np.ndarray:
-    return np.where(code & 4, _DROP, np.select([code & 3 == 0, code & 3 == 3], _GRADE, _DROP))  # bit 2 is shadow
+    hidden = code & (1 << 2 | 1 << 10 | 1 << 12)  # shadow, the product's own cloud test, snow
+    return np.where(hidden, _DROP, np.select([code & 3 == 0, code & 3 == 3], _GRADE, _DROP))
 
 
 @dataclass(frozen=True, eq=False)

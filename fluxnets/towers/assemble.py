@@ -16,12 +16,12 @@ from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, describe
 _MAIN_DRIVERS = ("TA", "VPD", "SW_IN", "P", "NETRAD")
 
 
-def assemble(readings: list[Reading], step: Step) -> Record | None:
-    """The site's record; None if the readings hold only covariates."""
+def assemble(readings: list[Reading], step: Step, period: tuple[int, int] | None = None) -> Record | None:
+    """The site's record; None if the readings hold only covariates, and nothing within a stored tower's `period`."""
     towers = _tower_readings(readings, step)
-    if not towers:
+    spans = [period] if period else [resample.covering(one.first, one.stop, one.step, step) for one in towers]
+    if not spans:
         return None
-    spans = [resample.covering(reading.first, reading.stop, reading.step, step) for reading in towers]
     first, stop = min(span[0] for span in spans), max(span[1] for span in spans)
     notes = list(dict.fromkeys(note for reading in readings for note in reading.notes))
 
@@ -53,6 +53,8 @@ def assemble(readings: list[Reading], step: Step) -> Record | None:
         series = series.between(start, min(stop, series.stop))
         if not np.isnan(series.values).all():
             merged[name] = series
+    if not merged and period:
+        return None
     if not merged:
         raise UserError(f"{towers[0].file} covers too little of any {step} step. Choose a finer --step.")
     notes += _disagreements(offers)
@@ -64,7 +66,8 @@ def assemble(readings: list[Reading], step: Step) -> Record | None:
         notes.append(f"out of range: {listing(f'{name} ({count})' for name, count in (+outliers).items())}")
     if unused := [reading.file for reading in readings if has_flux(reading) and HOURS[reading.step] > HOURS[step]]:
         notes.append(f"fluxes coarser than {step} not used: {listing(unused)}")
-    record = Record(first, stop, merged, notes + checks.remarks(merged), "; ".join(filter(None, problems.values())))
+    notes += [f"added to the stored site: {listing(merged)}"] if period else checks.remarks(merged)
+    record = Record(first, stop, merged, notes, "; ".join(filter(None, problems.values())))
     shares = {name: record.coverage(name) for name in _MAIN_DRIVERS if name in merged}
     if patchy := [f"{name} ({share:.0%})" for name, share in shares.items() if share < resample.GOOD_SHARE]:
         record.notes.append(f"low coverage: {listing(patchy)}")

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
+from fluxnets import units
+from fluxnets.errors import UserError
 from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, Flag
 
-SITE = ("SITE_ID", "SITEID", "SITE", "SITENAME")
+SITE = ("SITE_ID", "SITEID", "SITE_CODE", "SITECODE", "SITE", "SITENAME")
 START, END, CLOCK = "TIMESTAMP_START", "TIMESTAMP_END", "TIME"
 STAMPS = (START, END, "TIMESTAMP", "DATETIME", "DATE_TIME", "DATE", CLOCK)
 SITE_FIELDS = {
-    "lat": ("LOCATION_LAT", "BADM_LOCATION_LAT", "LATITUDE", "LAT"),
-    "lon": ("LOCATION_LONG", "LOCATION_LON", "BADM_LOCATION_LONG", "LONGITUDE", "LONG", "LON"),
-    "elevation": ("LOCATION_ELEV", "BADM_LOCATION_ELEV", "ELEVATION", "ELEV"),
+    "lat": ("LOCATION_LAT", "BADM_LOCATION_LAT", "LATITUDE", "LAT", "LATITUDE_DEGREES"),
+    "lon": ("LOCATION_LONG", "LOCATION_LON", "BADM_LOCATION_LONG", "LONGITUDE", "LONG", "LON", "LONGITUDE_DEGREES"),
+    "elevation": ("LOCATION_ELEV", "BADM_LOCATION_ELEV", "ELEVATION", "ELEV", "ELV", "ELEVATION_M"),
     "utc_offset": ("UTC_OFFSET",),
-    "igbp": ("IGBP",),
+    "igbp": ("IGBP", "IGBP_LAND_USE", "VEGETATION_ABBREVIATION_IGBP"),
     "fold": ("FOLD",),
     "citation": ("CITATION", "PRODUCT_CITATION"),
     "simulated": ("SIMULATED",),
@@ -74,7 +77,17 @@ def tidy(heading: str) -> str:
 
 def key(heading: str) -> str:
     """A heading in the form in which headings are compared."""
-    return tidy(heading).upper()
+    return tidy(split_unit(heading)[0]).upper()
+
+
+def split_unit(heading: str) -> tuple[str, str]:
+    """`LE (W/m2)` as `LE` and `W/m2`. Brackets that hold no unit of the variable are part of the name."""
+    found = re.fullmatch(r"\s*(\w+)\s*[(\[](.+)[)\]]\s*", heading)
+    if found and (name := next((name for name in PREFERENCE if found[1].upper() in PREFERENCE[name]), None)):
+        with suppress(UserError):
+            units.conversion(name, found[2], 1)
+            return found[1], found[2]
+    return heading, ""
 
 
 def first_of(choices: Collection[str], keys: Collection[str]) -> str | None:

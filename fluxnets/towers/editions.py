@@ -1,12 +1,17 @@
-"""Which files of a ONEFlux download are worth reading, told from their names alone."""
+"""Which files of a download are worth reading, told from their names alone."""
 
 import re
 
 from fluxnets.towers.files import File
 
-_FINEST_FIRST = ("HH", "HR", "DD", "MM")
-_EDITION = re.compile(r"_(HH|HR|DD|MM)(?=[_.])")
+ONEFLUX = re.compile(r"_(FULLSET|SUBSET|FLUXMET|FLUXNET|ERAI|ERA5)_(HH|HR|DD|MM)")
+# A tower that changed its step has both an HH and an HR table, for different years.
+_FINER = {"DD": ("HH", "HR"), "MM": ("HH", "HR", "DD")}
 _NOT_READ = (
+    (
+        r"(?i)(README|DATA_POLICY|LICEN[CS]E).*\.txt$|^requested_files_manifest|^team_contacts|^!TOC\.",
+        "describes the download, and holds no data.",
+    ),
     (r"_AUX(METEO|NEE)_|VARINFO", "describes the processing, and holds no time series."),
     (r"_(WW|YY)[_.]", "holds weeks or years, which fit no step of a store. Give the HH, HR, DD or MM edition."),
     (r"ICOSETC_.*_(METEOSENS|ANCILLARY|AUXDATA)_", "holds single sensors or field surveys, which are not read."),
@@ -27,9 +32,8 @@ def needless(files: list[File]) -> dict[File, str]:
 
 def _better(name: str) -> list[str]:
     """The names of the files that would make this one needless."""
-    if found := _EDITION.search(name):
-        finer = _FINEST_FIRST[: _FINEST_FIRST.index(found[1])]
-        return [_EDITION.sub(f"_{edition}", name, count=1) for edition in finer]
+    if found := ONEFLUX.search(name):
+        return [name.replace(found[0], f"_{found[1]}_{edition}") for edition in _FINER.get(found[2], ())]
     if found := re.fullmatch(r"(ICOSETC_.*_)(?:FLUXES|METEO)(_.*)", name):
         return [f"{found[1]}FLUXNET_HH{found[2]}"]
     return []

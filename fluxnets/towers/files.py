@@ -89,7 +89,7 @@ def find(paths: Sequence[Path]) -> list[File]:
 
 def _walk(folder: Path) -> Iterator[Path]:
     """Every file under a folder, but for hidden ones and the insides of Zarr stores."""
-    for parent, folders, files in os.walk(folder):
+    for parent, folders, files in os.walk(folder, followlinks=True):
         if {".zgroup", "zarr.json"}.isdisjoint(files):
             folders[:] = [name for name in folders if not name.startswith(_HIDDEN)]
             yield from (Path(parent, name) for name in files if not name.startswith(_HIDDEN))

@@ -113,7 +113,8 @@ def _in_store_unit(
     values: np.ndarray, table: Table, name: str, column: Column, step: Step, index: np.ndarray
 ) -> tuple[np.ndarray, str]:
     """The converted values, and a phrase for the conversion."""
-    unit = column.unit or table.units.get(column.values) or _fluxnet_unit(name, step)
+    stated = columns.split_unit(table.headings[column.values])[1] or table.units.get(column.values)
+    unit = column.unit or stated or _fluxnet_unit(name, step)
     phrases = [] if column.scale == 1 else [f"times {column.scale:g}"]
     values = values * column.scale
     if unit:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
-from fluxnets.towers import columns, qualifiers
+from fluxnets.towers import columns, editions, qualifiers
 from fluxnets.towers.columnmap import ColumnMap, Time
 from fluxnets.towers.columns import CLOCK, END, STAMPS, START, Choice, Column, first_of
 from fluxnets.towers.record import Rank
 from fluxnets.towers.tables import Table
-from fluxnets.variables import Flag
+from fluxnets.variables import Flag, describe
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,18 @@ _EDDYPRO_FULL = {
     "WS": _eddypro("WIND_SPEED", "m s-1"),
     "USTAR": _eddypro("U", "m s-1"),  # headed u*
 }
-_REDDYPROC_NAMES = {"SW_IN": "RG", "TA": "TAIR", "TS": "TSOIL"} | {
-    name: name for name in ("NEE", "LE", "H", "RH", "VPD", "USTAR")
+_REDDYPROC_NAMES = {"SW_IN": "RG", "TA": "TAIR", "TS": "TSOIL", "NETRAD": "RN"} | {
+    name: name for name in ("NEE", "LE", "H", "G", "RH", "VPD", "USTAR")
 }
+_RUNS = ("_USTAR", "_U50", "")  # the u* threshold of the data, the median of its bootstrap, or no suffix
 _REDDYPROC = {
     name: [
-        *(Column(f"{own}{run}_F", f"{own}{run}_FQC") for run in ("_USTAR", "")),
+        *(Column(f"{own}{run}_F", f"{own}{run}_FQC") for run in _RUNS),
         Column(own, None, unflagged=Flag.MEASURED),
     ]
     for name, own in _REDDYPROC_NAMES.items()
 } | {
-    name: [Column(form.format(run), f"NEE{run}_FQC", group=run) for run in ("_USTAR", "")]
+    name: [Column(form.format(run), f"NEE{run}_FQC", group=run) for run in _RUNS]
     for name, form in (("GPP", "GPP{}_F"), ("RECO", "RECO{}"))
 }
 
@@ -68,14 +69,18 @@ class _Format:
 
 
 _DAY_OF_YEAR = Time(year="YEAR", day_of_year="DOY", hour="HOUR", marks="end")
+_DATE_AND_CLOCK = Time(stamp="DATE", clock=CLOCK, marks="end")
+_FILL_FLAGS = tuple((f"{name}{run}_FQC",) for name in ("NEE", "LE", "H") for run in _RUNS)
 _FORMATS = (
-    _Format(
-        "", (("QC_LE", "CO2_FLUX", "DATE"),), _EDDYPRO_FULL, Rank.RAW, Time(stamp="DATE", clock=CLOCK, marks="end")
-    ),
+    _Format("", (("QC_LE", "CO2_FLUX"), ("QC_H", "FILENAME")), _EDDYPRO_FULL, Rank.RAW, _DATE_AND_CLOCK),
     _Format("", (("FILENAME_HF",),), qualifiers.choose_graded, Rank.RAW),
-    _Format("", (("DOY", "HOUR", "RG"), ("DOY", "HOUR", "TAIR")), _REDDYPROC, Rank.RAW, _DAY_OF_YEAR),
+    _Format("", (("RG",), ("TAIR",), *_FILL_FLAGS), _REDDYPROC, Rank.RAW, _DAY_OF_YEAR),
+    *(
+        _Format("", _FILL_FLAGS, _REDDYPROC, Rank.RAW, time)
+        for time in (Time(stamp="DATETIME", marks="end"), Time(stamp="DATE_TIME", marks="end"), None)
+    ),
     _Format(r"_BASE_H[HR]_|# Site:.*\n\W*# Version:|ICOSETC_.*_(FLUXES|METEO)_", (), qualifiers.choose, Rank.RAW),
-    _Format(r"_(FULLSET|SUBSET|FLUXMET|FLUXNET|ERAI|ERA5)_(HH|HR|DD|MM)", (), columns.choose, Rank.ONEFLUX),
+    _Format(editions.ONEFLUX.pattern, (), columns.choose, Rank.ONEFLUX),
 )
 
 
@@ -91,7 +96,7 @@ def layout_of(table: Table, maps: Sequence[ColumnMap]) -> Layout | None:
     flags = {entry.flag for entry in given.variables.values()}
     headings = {key: heading for key, heading in table.headings.items() if key not in used | flags}
     known = published.columns if published else _plain
-    chosen = known(headings) if callable(known) else _present(known, headings)
+    chosen = known(headings) if callable(known) else _standard(headings) | _present(known, headings)
     for name, entry in given.variables.items():
         if entry.column in table.headings:
             flag = entry.flag or first_of([f"{entry.column}_QC"], table.headings)
@@ -135,6 +140,12 @@ def _plain(headings: dict[str, str]) -> Choice:
             flagged = ((column, first_of([f"{column.values}_QC"], headings)) for column in found)
             chosen[name] = [replace(column, flags=flag, unflagged=Flag.GOOD) for column, flag in flagged]
     return chosen
+
+
+def _standard(headings: dict[str, str]) -> Choice:
+    """Columns with FLUXNET's names that were joined to a format's own, as a weather station's often are."""
+    chosen = _plain(headings)
+    return {name: chosen[name] for name in chosen if name in columns.PREFERENCE and describe(name).kind != "flux"}
 
 
 def _present(known: Choice, headings: dict[str, str]) -> Choice:

@@ -12,10 +12,11 @@ import pandas as pd
 from fluxnets import __version__, progress, storage, tasks, timeaxis
 from fluxnets.errors import UserError, listing
 from fluxnets.timeaxis import Step
-from fluxnets.towers import columnmap, derive, sources, timezones, writer
+from fluxnets.towers import additions, columnmap, derive, era5, sources, timezones, writer
 from fluxnets.towers.assemble import assemble, has_flux
-from fluxnets.towers.record import NotTowerData, Reading, Record
+from fluxnets.towers.record import NotTowerData, Reading
 from fluxnets.towers.store import TowerStore
+from fluxnets.variables import describe
 
 log = logging.getLogger(__name__)
 Paths = Sequence[str | Path] | str | Path
@@ -40,7 +41,8 @@ def ingest(
     """Read tower downloads, site metadata and covariates from files or folders into the store `out`.
 
     `column_map` is a YAML file, or several, that describes tables of no known format. Sites already in `out` stay;
-    one whose inputs have changed is replaced, unless that would lose data. `workers` sites are read at once.
+    covariates and other years are added to them, and one whose inputs have changed is replaced, unless that would
+    lose data. `workers` sites are read at once.
 
     Returns a row for each site, and for each file that was not read (named under `site`): `status` (kept, failed
     check, refused or skipped), `start` and `end` of the record, `reason` and `notes`. Raises `UserError` if no site
@@ -48,14 +50,15 @@ def ingest(
     """
     out, store_step = Path(out).expanduser(), timeaxis.as_step(step)
     maps = [columnmap.load(path) for path in _paths(column_map or [])]
-    with tempfile.TemporaryDirectory(prefix="fluxnets-") as unpacked:
-        found = sources.survey(_paths(paths), maps, Path(unpacked))
-        try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            with storage.lock(out):
-                outcomes = _update(found, out, store_step, workers or min(tasks.cpu_count(), _MOST_WORKERS))
-        except OSError as error:
-            raise UserError(f"Cannot write {out}: {error}. Check the path, permissions and free space.") from error
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with storage.lock(out), tempfile.TemporaryDirectory(prefix="fluxnets-") as unpacked:
+            store = _existing(out, store_step)
+            places = {str(site): dict(row) for site, row in store.sites[["lat", "lon"]].iterrows()} if store else {}
+            found = sources.survey(_paths(paths), maps, Path(unpacked), places)
+            outcomes = _update(found, store, out, store_step, workers or min(tasks.cpu_count(), _MOST_WORKERS))
+    except OSError as error:
+        raise UserError(f"Cannot write {out}: {error}. Check the path, permissions and free space.") from error
     return pd.DataFrame(map(_row, outcomes))
 
 
@@ -63,8 +66,7 @@ def _paths(given: Paths) -> list[Path]:
     return [Path(path).expanduser() for path in ([given] if isinstance(given, str | Path) else given)]
 
 
-def _update(found: sources.Survey, out: Path, step: Step, workers: int) -> list[_Outcome]:
-    store = _existing(out, step)
+def _update(found: sources.Survey, store: TowerStore | None, out: Path, step: Step, workers: int) -> list[_Outcome]:
     stored = writer.stored_entries(store) if store else {}
     with (
         writer.staging(out) as scratch,
@@ -73,9 +75,11 @@ def _update(found: sources.Survey, out: Path, step: Step, workers: int) -> list[
         sites = sorted(found.sources)
 
         def prepare(number: int) -> _Outcome:
-            site = sites[number]
+            site, path = sites[number], scratch / str(number)
             try:
-                return _prepare(site, found, step, stored.get(site), scratch / str(number))
+                if site in stored and _are_covariates(found.sources[site], stored[site]):
+                    return _add_covariates(site, found.sources[site], stored[site], path)
+                return _prepare(site, found, step, stored.get(site), path)
             except UserError as error:
                 return _Outcome(
                     site, sources.status_of(error), str(error), ["its earlier record stays"] if site in stored else []
@@ -112,7 +116,7 @@ def _prepare(site: str, found: sources.Survey, step: Step, stored: writer.Entry 
         early = None if any(source.has_flux for source in own) else _read(own)
         if early and not assemble(early[0], step):
             raise NotTowerData(f"No fluxes, nor weather at {step} or finer, in {files}. Add the tower's table.")
-        facts, notes = found.site_tables.facts(site)
+        facts, notes = found.site_tables.facts(site, [source.file.label for source in own])
         simulated = bool(facts.pop("simulated", 0))
         inputs = [(source.file.digest, source.column_map) for source in own]
         fingerprint = storage.fingerprint(__version__, step, facts, simulated, inputs)
@@ -125,11 +129,34 @@ def _prepare(site: str, found: sources.Survey, step: Step, stored: writer.Entry 
             raise UserError(f"Every flux of {site} is missing in {files}. Check the download.")
         record = timezones.checked(record, readings, facts)
     notes += guessed + record.notes
-    if stored:
-        _refuse_loss(site, stored, record, step)
-        notes.append("replaces its earlier record")
+    if stored and isinstance(store := stored.origin, TowerStore):
+        first, stop = store.record(site)
+        if (record.first >= stop or record.stop <= first) and facts["utc_offset"] == stored.facts["utc_offset"]:
+            record, facts = additions.joined(store, site, record)[0], stored.facts | facts
+            notes.append("joined to its stored years")
+        else:
+            additions.refuse_loss(store, site, record)
+            notes.append("replaces its earlier record")
     facts["fingerprint"] = "" if unread else fingerprint  # so that the next run names those files again
     return _stored(site, writer.stage(record, facts, step, scratch), notes, simulated, unread)
+
+
+def _are_covariates(own: list[sources.Source], stored: writer.Entry) -> bool:
+    had_flux = any(describe(name).kind == "flux" for name in stored.variables)
+    return had_flux and not any(source.has_flux for source in own)
+
+
+def _add_covariates(site: str, own: list[sources.Source], stored: writer.Entry, scratch: Path) -> _Outcome:
+    store, files = stored.origin, listing(source.file.label for source in own)
+    assert isinstance(store, TowerStore)
+    with sources.blaming(files):
+        readings, unread = _read(own)
+        readings = [timezones.to_standard_time(reading, stored.facts["utc_offset"]) for reading in readings]
+        if not (record := assemble(readings, store.step, store.record(site))):
+            raise NotTowerData(f"Nothing in {files} falls within the stored record of {site}. Check the years.")
+        record, changed = additions.joined(store, site, timezones.checked(record, readings, stored.facts))
+    facts = stored.facts | ({"fingerprint": ""} if changed else {})  # its earlier files no longer give these values
+    return _stored(site, writer.stage(record, facts, store.step, scratch), record.notes, store.simulated, unread)
 
 
 def _read(own: list[sources.Source]) -> tuple[list[Reading], list[_Outcome]]:
@@ -145,23 +172,12 @@ def _read(own: list[sources.Source]) -> tuple[list[Reading], list[_Outcome]]:
     if vital or not readings:
         raise vital[0] if vital else failed[0][1]
     unread = [_Outcome(source.file.label, sources.status_of(error), str(error)) for source, error in failed]
-    return derive.with_derived(readings), unread
+    return derive.with_derived(era5.joined(readings)), unread
 
 
 def _stored(site: str, entry: writer.Entry, notes: list[str], simulated: bool, unread: list[_Outcome]) -> _Outcome:
     problem = entry.facts.get("problem", "")
     return _Outcome(site, "failed check" if problem else "kept", problem, notes, entry, simulated, unread)
-
-
-def _refuse_loss(site: str, stored: writer.Entry, record: Record, step: Step) -> None:
-    lost = [name for name in stored.variables if name not in record.series]
-    if timeaxis.start_of(record.first, step) > stored.facts["record_start"] or record.stop < stored.stop:
-        lost.append("part of its period")
-    if lost:
-        raise UserError(
-            f"{site} is in the store, and these files would replace it without {listing(lost)}. "
-            "Give all of its files together, or use another --out."
-        )
 
 
 def _one_kind(simulated: dict[str, bool]) -> bool:

@@ -41,11 +41,11 @@ def offers(path: Path) -> list[Offer] | None:
             raise NotTowerData(
                 f"{path.name} holds NetCDF files too large to read in place. Unpack it if it is of sites."
             )
-        return [_offer(NetCDF(path, member.filename)) for member in members]
-    return [_offer(NetCDF(path))] if signature in _SIGNATURES or path.suffix.lower() in _SUFFIXES else None
+        return [offer for member in members for offer in _offers(NetCDF(path, member.filename))]
+    return _offers(NetCDF(path)) if signature in _SIGNATURES or path.suffix.lower() in _SUFFIXES else None
 
 
-def _offer(file: NetCDF) -> Offer:
+def _offers(file: NetCDF) -> list[Offer]:
     with file.open() as data:
         time = ncfile.time_of(data)
         if time is None:
@@ -53,7 +53,7 @@ def _offer(file: NetCDF) -> Offer:
         if reanalysed := era5.sources(data):
             if _places(data[next(iter(reanalysed.values()))], time) > era5.MOST_CELLS:
                 raise NotTowerData(f"{file} {_GRID}")
-            return era5.netcdf_offer(file, data, time)
+            return era5.netcdf_offers(file, data, time)
 
         layout = layouts.layout_of(data)
         sources = layout.sources(data.variables) if layout else {}
@@ -71,9 +71,8 @@ def _offer(file: NetCDF) -> Offer:
                 "If they were observed, add a global attribute `site_code`."
             )
         ncfile.intervals(data, time, str(file), ends=layout.ends)  # so that a file of years is skipped
-        return Offer(
-            _site(file, data), partial(sitefile.read, file, layout, str(time.name)), has_flux, ncfile.facts_of(data)
-        )
+        read = partial(sitefile.read, file, layout, str(time.name))
+        return [Offer(_site(file, data), read, has_flux, ncfile.facts_of(data))]
 
 
 def _places(variable: xr.DataArray, time: xr.DataArray) -> int:

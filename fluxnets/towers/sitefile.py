@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fluxnets import physics, timeaxis, units
+from fluxnets.errors import UserError
 from fluxnets.timeaxis import Step
 from fluxnets.towers import layouts, ncfile, resample
 from fluxnets.towers.bands import add_indices
@@ -15,6 +16,7 @@ from fluxnets.towers.record import Reading, Series
 from fluxnets.variables import Flag, describe
 
 _WATER_TO_AIR = 0.622  # the ratio of their molar masses
+_DISPENSABLE = ("CO2", "TS", "SWC", "USTAR")  # not worth a site: OzFlux often has CO2 as a density
 _RELEASE = ("source", "QC_flag_descriptions", "nc_level")
 
 
@@ -22,12 +24,17 @@ def read(file: ncfile.NetCDF, layout: layouts.Layout, time: str) -> Reading:
     """The file's variables, dated by its variable `time`."""
     with file.open() as data:
         step, index = ncfile.intervals(data, data[time], str(file), ends=layout.ends)
-        site, series = _SiteFile(str(file), data, layout, step, index), {}
+        site, series, notes = _SiteFile(str(file), data, layout, step, index), {}, []
         for name, sources in layout.sources(site.timed).items():
-            for source in sources:
-                series[name] = site.series(name, source)
-                if not np.isnan(series[name].values).all():
-                    break
+            try:
+                for source in sources:
+                    series[name] = site.series(name, source)
+                    if not np.isnan(series[name].values).all():
+                        break
+            except UserError as error:
+                if name not in _DISPENSABLE:
+                    raise
+                notes.append(f"{name} left out: {error}")
         if "P" in series and series["P"].source == "Rainf" and "Snowf" in site.timed:
             snow = site.series("P", "Snowf")
             series["P"] = _derived(series["P"].values + snow.values, [series["P"], snow], snow.conversion)
@@ -36,7 +43,7 @@ def read(file: ncfile.NetCDF, layout: layouts.Layout, time: str) -> Reading:
     for name, parent in PARENT.items():
         if name in series and parent in series and series[parent].flag_source:
             series[name] = _graded_by(series[name], series[parent])
-    reading = reading_of(str(file), series, [])
+    reading = reading_of(str(file), series, notes)
     reading.series = add_indices(reading.series)
     reading.notes += [note for name, note in layout.notes.items() if name in reading.series]
     return reading

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,7 @@ _SIMULATED = {"1": 1, "TRUE": 1, "YES": 1, "0": 0, "FALSE": 0, "NO": 0}
 #: Where a fact may come from. For each field the first that has it wins.
 _ORIGINS = _OWN, _BADM, _LIST, _FILE = "site table", "BADM", "site list", "data file"
 _PUBLISHED = ("lat", "lon", "elevation", "utc_offset", "igbp", "citation")
+_PRODUCT = "FLUXNET_PRODUCT_NAME"
 _WORTH_A_NOTE = {"lat": 0.05, "lon": 0.05, "utc_offset": 0}
 _FIELDS = {key: field for field, keys in columns.SITE_FIELDS.items() for key in keys}
 
@@ -31,6 +33,7 @@ class SiteTables:
         self._rows: dict[str, list[tuple[str, str, Facts | UserError]]] = defaultdict(list)
         #: Each site's name as it was first spelt, by its upper-case form.
         self.names: dict[str, str] = {}
+        self._releases: dict[tuple[str, str], str] = {}  # the product that a list's citation is of, by file and site
         #: The number of tables added.
         self.count = 0
 
@@ -41,8 +44,12 @@ class SiteTables:
         """A table without time: BADM, the Shuttle's list or the user's own."""
         if {"VARIABLE_GROUP", "DATAVALUE"} & table.headings.keys():
             self._add_badm(table, site_column)
-        elif {"DATA_HUB", "FLUXNET_PRODUCT_NAME"} & table.headings.keys():
+        elif {"DATA_HUB", _PRODUCT} & table.headings.keys():
             self.add_columns(table, site_column, origin=_LIST)
+            if _PRODUCT in table.headings:
+                rows = table.read([site_column, _PRODUCT])
+                for site, product in zip(rows.text(site_column), rows.text(_PRODUCT), strict=True):
+                    self._releases[table.file.label, self.spelling(site)] = product
         else:
             self._add_users(table, site_column)
         self.count += 1
@@ -103,15 +110,15 @@ class SiteTables:
             return self.facts(site)[0]
         return {}
 
-    def facts(self, site: str) -> tuple[Facts, list[str]]:
-        """All that is known of a site, and notes; an error if that is too little to use it."""
+    def facts(self, site: str, files: Collection[str] = ()) -> tuple[Facts, list[str]]:
+        """All that is known of a site whose data are in `files`, and notes; an error if that is too little."""
         known: Facts = {}
         notes = []
         for origin, file, facts in sorted(self._rows.get(site, []), key=lambda row: _ORIGINS.index(row[0])):
             if isinstance(facts, UserError):
                 raise facts
             for field, value in facts.items():
-                if value is None:
+                if value is None or (field == "citation" and not _holds(files, self._releases.get((file, site)))):
                     continue
                 if field not in known:
                     known |= {field: value, "utc_offset_source": origin} if field == "utc_offset" else {field: value}
@@ -130,6 +137,11 @@ class SiteTables:
                 "SITE_ID, LOCATION_LAT, LOCATION_LONG, IGBP and UTC_OFFSET."
             )
         return known, notes + ([] if "igbp" in known else ["no IGBP class"])
+
+
+def _holds(files: Collection[str], product: str | None) -> bool:
+    """Whether a file is of the product: its tables repeat every part of the zip's name, and add the edition."""
+    return not product or any(all(part in file for part in product.removesuffix(".zip").split("_")) for file in files)
 
 
 def _plausible(field: str, value: Any) -> Any:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,7 +14,7 @@ from fluxnets.towers import columns, covariates, editions, files, fluxnet, forma
 from fluxnets.towers.columnmap import ColumnMap
 from fluxnets.towers.files import File
 from fluxnets.towers.record import NotTowerData, Offer, Reading
-from fluxnets.towers.sites import SiteTables
+from fluxnets.towers.sites import Facts, SiteTables
 from fluxnets.variables import describe
 
 log = logging.getLogger(__name__)
@@ -65,12 +65,18 @@ def blaming(name: str) -> Iterator[None]:
         raise UserError(f"{name} cannot be read ({cause}). Check that it is complete, or download it again.") from error
 
 
-def survey(paths: Sequence[Path], maps: Sequence[ColumnMap], scratch: Path) -> Survey:
-    """Sort the files into site metadata, each site's sources, and the rest. Sources may refer to `scratch`."""
+def survey(
+    paths: Sequence[Path], maps: Sequence[ColumnMap], scratch: Path, stored: Mapping[str, Facts] | None = None
+) -> Survey:
+    """Sort the files into site metadata, each site's sources, and the rest. Sources may refer to `scratch`.
+
+    Covariates also go to the sites that are `stored`.
+    """
     surveyor = _Surveyor(paths, maps, scratch)
+    surveyor.found.site_tables.names |= {site.upper(): site for site in stored or ()}
     surveyor.visit(files.find(paths))
     surveyor.check_maps()
-    return surveyor.assign()
+    return surveyor.assign(stored or {})
 
 
 class _Surveyor:
@@ -134,7 +140,7 @@ class _Surveyor:
             table = tables.open_table(file.on_disk(self.scratch) if is_parquet else file, self.marks)
             layout = table and formats.layout_of(table, self.maps)
             undecided = not layout or (layout.time.stamp == "DATE" and not layout.column_map)
-            if undecided and not (is_parquet or file.is_sheet) and self._offer(file, covariates.offers):
+            if undecided and not is_parquet and self._offer(file, covariates.offers):
                 return
             if table and layout:
                 self.dated.append((table, layout))
@@ -166,7 +172,7 @@ class _Surveyor:
             for key in sorted(column_map.keys - seen):
                 raise UserError(f"The column map names {key}, which none of its tables has. {suggest(key, seen)}")
 
-    def assign(self) -> Survey:
+    def assign(self, stored: Mapping[str, Facts]) -> Survey:
         self.listed = dict(self.found.site_tables.names)
         for table, layout in self.dated:
             with self._guard(table.file):
@@ -177,7 +183,8 @@ class _Surveyor:
             for offer in (offer for offer in offers if offer.has_flux):
                 self._add_offer(file, offer)
         with_flux = [site for site, own in self.found.sources.items() if any(source.has_flux for source in own)]
-        towers = {site: self.found.site_tables.position(site) for site in with_flux or self.found.sources}
+        given = {site: self.found.site_tables.position(site) for site in with_flux or self.found.sources}
+        towers = {**stored, **{site: facts or stored.get(site, {}) for site, facts in given.items()}}
         for file, offers in unplaced:
             with self._guard(file):
                 self._place(file, offers, towers)
@@ -232,6 +239,9 @@ def _is_netcdf(file: File) -> bool:
 
 
 def _site_table_column(table: tables.Table) -> str | None:
-    if any(describe(key).kind == "flux" or key.endswith("_F") for key in table.headings):
-        return None
-    return columns.first_of(columns.SITE, table.headings)
+    """The column of sites, unless the table is a series of fluxes whose time is misnamed."""
+    column = columns.first_of(columns.SITE, table.headings)
+    if column and any(describe(key).kind == "flux" or key.endswith("_F") for key in table.headings):
+        is_placed = columns.first_of(columns.SITE_FIELDS["lat"], table.headings)
+        return column if is_placed and table.read([column]).text(column).is_unique else None
+    return column

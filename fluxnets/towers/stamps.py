@@ -20,7 +20,9 @@ _NOT_A_TIME = f"is not a date between {YEARS[0]} and {YEARS[1]}. Write stamps as
 _DATES = (
     *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y"),
     *("%m-%d-%Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+    *("%Y%m%d", "%d%b%Y", "%d/%b/%Y", "%b %Y", "%B %Y", "%b-%Y", "%m/%Y", "%Y/%m"),
 )
+_END_OF_DAY = "[ T]24:00"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
@@ -106,10 +108,15 @@ def _from_text(rows: Rows, key: str, utc: bool) -> np.ndarray:
         raise rows.fault(
             key, zoned.argmax(), "names a time zone. Give local standard time, or set time.utc with --map."
         )
+    day_ends = text.str.contains(_END_OF_DAY).to_numpy(bool)
+    return _spelt(rows, key, text.str.replace(_END_OF_DAY, " 00:00", regex=True)) + day_ends * _DAY
+
+
+def _spelt(rows: Rows, key: str, text: pd.Series) -> np.ndarray:
     sample = text.iloc[len(text) // 2]
     if sample.isdigit():
         return _from_digits(pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan))
-    if re.match(r"\d{4}-\d\d", sample):
+    if re.match(r"\d{4}-\d", sample):
         return _in_form(text, "ISO8601")
     readings = [np.full(len(text), "NaT", "datetime64[s]")]
     for date in _DATES:

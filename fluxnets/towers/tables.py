@@ -26,6 +26,7 @@ _MOST_BYTES = 1e9  # of the columns that are read; those of a table of 372 MB ta
 _HEAD_BYTES = 2**18  # the header must lie within these
 _EMPTY = ["", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "-"]
 _TWO_MARKS = "may hold a decimal mark or a thousands separator. Save the table with decimal points only."
+_NUMERIC = re.compile(r"(?!1$)[-+.,:/\d TeE]*\d[-+.,:/\d TeEZ]*")  # a number or a stamp; 1 is also a unit
 _MISSING_CODES = (-9999, -99999, -9999.9, -6999)
 
 
@@ -124,10 +125,12 @@ def open_table(file: File | Path, marks: Collection[str] = ()) -> Table | None:
             cells = next(csv.reader([line], delimiter=delimiter))
             is_prose = delimiter == " " and not re.fullmatch(r"(?i)year doy [\w ]+\n", line)
             if len(cells) > 1 and not is_prose and not marks.isdisjoint(map(columns.key, cells)):
-                found.append((sum(map(bool, cells)), -number, delimiter, cells))
+                found.append(
+                    (not any(map(_NUMERIC.fullmatch, cells)), sum(map(bool, cells)), -number, delimiter, cells)
+                )
     if not found:
         return None
-    _, number, delimiter, cells = max(found)  # a title such as 'Site,DE-Tha' is narrower than the header
+    *_, number, delimiter, cells = max(found)  # a title such as 'Site,DE-Tha' holds values, or is narrower
     keys, headings = _named(cells)
     below = _rows_of_words(lines[1 - number :], delimiter, keys)
     worded = next((row for row in below if any(row)), [])
@@ -146,7 +149,10 @@ def _rows_of_words(lines: list[str], delimiter: str, keys: tuple[str, ...]) -> l
     for line in lines:
         cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
         names_site = any(cell.strip("-") for key, cell in zip(keys, cells, strict=False) if key in columns.SITE)
-        if names_site or any(re.fullmatch(r"(?!1$)[-+.,:/\d TeE]*\d[-+.,:/\d TeEZ]*", cell) for cell in cells):
+        is_dated = any(
+            re.search(r"\d\d", cell) for key, cell in zip(keys, cells, strict=False) if key in columns.STAMPS
+        )
+        if names_site or is_dated or any(map(_NUMERIC.fullmatch, cells)):
             break
         rows.append(cells)
     return rows

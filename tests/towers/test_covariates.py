@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from fluxnets import timeaxis
 from fluxnets.errors import UserError
-from fluxnets.towers import covariates
+from fluxnets.towers import covariates, era5
 from fluxnets.towers.record import NotTowerData
 
 
@@ -55,7 +56,7 @@ def test_vegetation_indices_are_screened_and_centred(tmp_path):
     [
         ("MOD11A1", "LST_Day_1km", "QC_Day", "LST", 290, [0, 65, 129, 193, 2], [0, 1, 2]),
         ("MCD15A3H", "Lai_500m", "FparLai_QC", "LAI", 3, [0, 32, 8, 97], [0, 1]),
-        ("MOD09GA", "sur_refl_b01_1", "state_1km_1", "RED", 0.1, [8, 11, 9, 12], [0, 1]),
+        ("MOD09GA", "sur_refl_b01_1", "state_1km_1", "RED", 0.1, [8, 11, 9, 12, 1032, 4104], [0, 1]),
         ("MOD13A1", "_500m_16_days_NDVI", "_500m_16_days_VI_Quality", "NDVI", 0.5, [2112, 2185, 2066, 18449], [0, 1]),
     ],
 )
@@ -106,10 +107,17 @@ def test_phenocam_is_placed_by_its_header(tmp_path):
 def test_era5_time_series(tmp_path):
     rows = (f"2010-01-01 0{hour}:00:00,283.15,{ssrd},50.0,10.25" for hour, ssrd in enumerate((0, 720000, 360000)))
     (offer,) = offers(tmp_path, "valid_time,t2m,ssrd,latitude,longitude", *rows)
-    series = offer.read().series
+    series = era5.joined([offer.read()])[0].series
     assert offer.facts == {"lat": 50, "lon": 10.25}
     assert (series["TA_ERA"].values[1], *series["SW_IN_ERA"].values) == pytest.approx((10, 0, 200, 100))
 
 
 def test_a_users_own_table_is_left_alone(tmp_path):
     assert offers(tmp_path, "date,latitude,longitude,LE,gcc_90,TSOIL_005_cm", "2010-01-01,1,2,3,0.4,5") is None
+
+
+def test_appeears_results_saved_as_a_workbook(downloads):
+    point = {"ID": "XX-Aaa", "Latitude": 47.5, "Longitude": 8.5, "Date": ["2020-01-01", "2020-01-02"]}
+    pd.DataFrame(point | {"MOD11A1_061_LST_Day_1km": [280, 0]}).to_excel(downloads.folder / "results.xlsx", index=False)
+    downloads.tower(freq="D", LE=[1, 2])
+    np.testing.assert_array_equal(downloads.site("1D").LST, [280, np.nan])

@@ -185,3 +185,29 @@ def test_a_reanalysis_point_serves_every_tower_in_its_cell(downloads):
     assert downloads.ingest().status.to_dict() == {"far.nc": "skipped", "XX-Aaa": "kept", "XX-Bbb": "kept"}
     assert_allclose(downloads.open().TA_ERA[:, -6:], 7, atol=1e-4)
     assert_array_equal(downloads.open().lat, [47.5, 47.6])
+
+
+def test_hourly_years_and_own_daily_tables_are_read_beside_half_hours(downloads):
+    downloads.tower("AMF_XX-Aaa_BASE_HR_1-5.csv", freq="1h", LE=[1, 2])
+    downloads.tower("AMF_XX-Aaa_BASE_HH_1-5.csv", start="2020-01-01 02:00", LE=[3, 5])
+    downloads.tower("XX-Aaa_HH.csv", TA=[1, 1])
+    downloads.tower("XX-Aaa_DD.csv", freq="D", EVI=[0.5, 0.5])
+    site = downloads.site()
+    assert_array_equal([site.LE, site.EVI], [[1, 2, 4], [0.5] * 3])
+
+
+def test_the_papers_of_a_download_are_no_site_tables(downloads):
+    downloads.tower(LE=[1, 2])
+    downloads.write("requested_files_manifest_1.txt", "SITE_ID,DATA_PRODUCT\nXX-Aaa,BASE\nXX-Aaa,FLUXNET\n")
+    downloads.write("README.txt", "Names give the network, site, product and years.\nSee below.\n")
+    assert downloads.ingest().status.tolist() == ["skipped", "skipped", "kept"]
+
+
+def test_amerifluxs_site_search_and_linked_folders_are_read(downloads, tmp_path):
+    headings = "Site ID,Vegetation Abbreviation (IGBP),Latitude (degrees),Longitude (degrees),Elevation (m)"
+    downloads.write("sites.csv", f"{headings}\nXX-Aaa,WET,45,-90,300\n")
+    (tmp_path / "disk").mkdir()
+    downloads.tower(freq="D", LE=[1, 2]).rename(tmp_path / "disk" / "XX-Aaa.csv")
+    (downloads.folder / "linked").symlink_to(tmp_path / "disk")
+    site = downloads.site("1D")
+    assert (site.igbp, site.lat, site.lon, site.elevation) == ("WET", 45, -90, 300)

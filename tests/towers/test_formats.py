@@ -72,6 +72,15 @@ def test_reddyproc_marks_ends_and_its_filled_columns_have_flags(downloads, hours
     assert_array_equal([site.TA, site.VPD, site.GPP_QC], [[nan, 5], [10, 10], [0, 2]])
 
 
+@pytest.mark.parametrize(("heading", "hour"), [("DateTime", 0), ("TIMESTAMP_START", 1)])
+def test_reddyproc_results_saved_with_one_stamp_keep_their_flags(downloads, heading, hour):
+    stamps = {heading: ["2020-01-01 01:00", "2020-01-01 02:00"]}
+    downloads.table("XX-Aaa.csv", **stamps, LE_f=5, LE_fqc=[0, 3], NEE_U50_f=2, NEE_U50_fqc=[1, 2], P=[0, 4])
+    site = downloads.site()
+    assert site.time.dt.hour[0] == hour
+    assert_array_equal([site.LE_QC, site.NEE_QC, site.P], [[0, 3], [1, 2], [0, 4]])
+
+
 @pytest.mark.parametrize(("grades", "flags"), [([0, 1, 2, nan], [0, 1, 3, 5]), ([1, 2, 5, 9], [0, 0, 1, 3])])
 def test_eddypro_grades_are_read_on_their_own_scale(downloads, grades, flags):
     downloads.tower(FILENAME_HF="raw", LE=1, LE_SSITC_TEST=grades)

@@ -9,6 +9,7 @@ import xarray as xr
 from fluxnets import timeaxis
 from fluxnets.errors import UserError
 from fluxnets.towers import netcdf
+from fluxnets.towers.era5 import joined
 from fluxnets.towers.record import NotTowerData
 from fluxnets.variables import Flag
 
@@ -18,7 +19,7 @@ HALF_HOURS = np.arange(4) * 1800.0
 
 def read(path):
     (offer,) = netcdf.offers(path)
-    return offer.read()
+    return joined([offer.read()])[0]
 
 
 def start(series):
@@ -49,7 +50,7 @@ def write(path, variables, time=HALF_HOURS, since="seconds since 2010-01-01", fo
 )
 def test_real_files_give_their_reference_values(shared, file, site, name, first, count, mean):
     (offer,) = netcdf.offers(shared / "files" / file)
-    series = offer.read().series[name]
+    series = joined([offer.read()])[0].series[name]
     assert (offer.site, offer.has_flux) == (site, name.startswith("LE"))
     assert (start(series), np.isfinite(series.values).sum()) == (first, count)
     assert np.nanmean(series.values, dtype=float) == pytest.approx(mean, abs=1e-3)
@@ -195,13 +196,43 @@ def test_era5_zip_is_aligned_to_interval_starts(tmp_path):
         ):
             data.to_netcdf(tmp_path / "part.nc")
             archive.write(tmp_path / "part.nc", f"{kind}.nc")
-    instant, accumulated = netcdf.offers(tmp_path / "download.nc")
-    assert (instant.facts, instant.read().utc) == ({"lat": 50.25, "lon": -9.75}, True)
+    offers = netcdf.offers(tmp_path / "download.nc")
+    (reading,) = joined([offer.read() for offer in offers if offer.facts == {"lat": 50.25, "lon": -9.75}])
+    assert reading.utc
     four = int(timeaxis.index_of(np.datetime64("2010-01-01T04"), "1h"))
-    series = {n: s.between(four, four + 1) for o in (instant, accumulated) for n, s in o.read().series.items()}
+    series = {name: one.between(four, four + 1) for name, one in reading.series.items()}
     expected = {"TA_ERA": 0.45, "VPD_ERA": 0.203, "RH_ERA": 96.79, "P_ERA": 2}
     assert {name: one.values[0] for name, one in series.items()} == pytest.approx(expected, rel=5e-3)
     assert series["P_ERA"].flags[0] == Flag.REANALYSIS
+
+
+def test_era5_split_by_variable_and_time_loses_nothing(downloads):
+    hours = np.arange(72)
+    data = era5(t2m=(283.15 + hours / 10, "K"), d2m=(283.15, "K"), ssrd=(((hours - 1) % 24 + 1) * 36e4, "J m**-2"))
+    for name in data:
+        data[[name]].isel(valid_time=slice(24)).to_netcdf(downloads.folder / f"{name}_1.nc")
+        data[[name]].isel(valid_time=slice(24, None)).to_netcdf(downloads.folder / f"{name}_2.nc")
+    downloads.sites(LOCATION_LAT=50, LOCATION_LONG=-10, UTC_OFFSET=0)
+    downloads.tower(start="2010-01-01", freq="1h", LE=np.ones(71))
+    site = downloads.site().sel(time="2010")
+    assert site.TA_ERA.values == pytest.approx(10.05 + hours[:71] / 10, abs=1e-3)
+    assert site.SW_IN_ERA.values == pytest.approx(100) and (site.VPD_ERA > 0).all()
+
+
+def test_each_tower_takes_its_nearest_era5_cell(downloads):
+    data = era5(2, t2m=(283.15, "K"))
+    data["t2m"] = data.t2m.copy(data=data.t2m.values + np.arange(4).reshape(2, 2))
+    data.to_netcdf(downloads.folder / "box.nc")
+    downloads.sites(LOCATION_LAT=[50.05, 50.2], LOCATION_LONG=-9.95, UTC_OFFSET=0)
+    for name in ("XX-Aaa.csv", "XX-Bbb.csv"):
+        downloads.tower(name, start="2010-01-01", freq="1h", LE=[1, 2])
+    downloads.ingest()
+    assert downloads.open().TA_ERA.values[:, -1] == pytest.approx([10, 12])
+
+
+def test_a_minor_variable_in_an_odd_unit_does_not_cost_the_site(tmp_path):
+    reading = read(write(tmp_path / "L3.nc", {"Fe": (7, "W/m^2"), "Fsd": (0, "W/m^2"), "CO2": (700, "mg/m^3")}))
+    assert set(reading.series) == {"LE", "SW_IN"} and "CO2 left out" in reading.notes[0]
 
 
 def test_era5_rain_too_dry_to_judge_follows_the_radiation(tmp_path):
@@ -217,7 +248,7 @@ def test_era5_final_values_win_over_preliminary(tmp_path):
     assert read(tmp_path / "a.nc").series["PA_ERA"].values[[1, -1]] == pytest.approx([90, 100])
 
 
-@pytest.mark.parametrize(("options", "message"), [({"cells": 5}, "is a grid"), ({"step": "MS"}, "monthly means")])
+@pytest.mark.parametrize(("options", "message"), [({"cells": 6}, "is a grid"), ({"step": "MS"}, "monthly means")])
 def test_era5_that_is_no_hourly_point(tmp_path, options, message):
     era5(**options, t2m=(280, "K")).to_netcdf(tmp_path / "a.nc")
     with pytest.raises(UserError, match=message):

@@ -82,7 +82,14 @@ def test_published_lists_place_every_site(shared, tmp_path, pattern, sites, offs
     tables = sources.survey(list((shared / "files").glob(pattern)), [], tmp_path).site_tables
     facts = [tables.facts(site)[0] for site in tables.names.values()]
     assert (len(facts), sum("utc_offset" in one for one in facts)) == (sites, offsets)
-    assert offsets or all(one["citation"] for one in facts)
+
+
+def test_the_shuttles_citation_goes_only_to_its_own_release(shared, downloads):
+    downloads.tower("AMF_AR-Bal_FLUXNET_FLUXMET_DD_2012-2013_v1.3_r1.csv", freq="D", LE=[1, 2])
+    downloads.tower("AMF_AR-CCa_FLUXNET_SUBSET_DD_2012-2020_3-5.csv", freq="D", LE=[1, 2])
+    downloads.ingest("1D", [downloads.folder, shared / "files/shuttle"])
+    own, other = downloads.open().citation.values
+    assert "10.17190/AMF/2571144" in own and other == ""
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,10 @@ SAVED = {
     "Latin-1 cells": CLEAN.replace("\n", ",Mühle\n").encode("latin-1"),
     "row of units": CLEAN.replace("LE\n", "LE\n-,°C,W/m²\n"),
     "other units": "TIMESTAMP_START,TA,LE\n,degC,kW m-2\n202001130000,-1.5,.02\n202001130100,2.25,-99999\n",
+    "units in the headings": "TIMESTAMP_START,TA_F [K],LE (kW/m2)\n202001130000,271.65,.02\n202001130100,275.4,\n",
+    "wide title": "Site,XX-Aaa,Date,2021-05-01\n" + CLEAN,
+    "compact date": dated("20200113 {}:00"),
+    "no leading zeros": dated("2020-1-13 {}:00"),
     "other missing code": CLEAN.replace("-9999", "#N/A"),
     "ISO": dated("2020-01-13T{}:00:00"),
     "day first": dated("13.01.2020 {}:00"),
@@ -87,3 +91,23 @@ def test_a_site_table_passes_its_own_columns_through(downloads):
         name: site[name].item() for name in ("lat", "lon", "igbp", "utc_offset", "fold", "height", "SITE_LAI", "name")
     }
     assert list(found.values()) == [47.5, -10, "ENF", -0.5, "2", 30, 4, "a;\nb"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "step", "first"),
+    [
+        ("DATE,LE\n13-Jan-20,1\n14-Jan-20,3", "1D", "2020-01-13"),
+        ("DATE,LE\nJan 2020,1\nFeb 2020,3", "1MS", "2020-01"),
+        ("TIMESTAMP_END,LE\n2020-01-13 23:00,1\n2020-01-13 24:00,3", "1h", "2020-01-13T22"),
+    ],
+)
+def test_month_names_and_the_hour_24(downloads, rows, step, first):
+    downloads.write("XX-Aaa.csv", rows)
+    site = downloads.site(step)
+    assert (site.time[0], site.LE.values.tolist()) == (np.datetime64(first), [1, 3])
+
+
+def test_a_site_table_may_hold_mean_fluxes(downloads):
+    downloads.sites(GPP=[1800, 900])
+    downloads.tower(LE=[1, 2])
+    assert downloads.site().GPP == 1800
