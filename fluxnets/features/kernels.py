@@ -26,6 +26,12 @@ class Kernels:
     def potential_radiation(self, utc_hours: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Array:
         return physics.potential_radiation(utc_hours, lat, lon)
 
+    def time_of_day(self, middle: np.ndarray, shift: np.ndarray) -> Array:
+        """In hours, from parts of a day. Both wrap round first, so that the many sums can be float32."""
+        hours = self.put(middle % 1 * 24)[:, None] + self.put(shift % 1 * 24)
+        hours[hours >= 24] -= 24
+        return hours
+
     def bridge(self, values: Array, longest: int, hold: int) -> Array:
         """Gaps of up to `longest` steps interpolated, and the nearest value carried `hold` steps into longer ones."""
         return _bridge(np.ascontiguousarray(values, np.float32), longest, hold) if np.isnan(values).any() else values

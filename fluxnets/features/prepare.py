@@ -9,7 +9,7 @@ import numpy as np
 from fluxnets import timeaxis
 from fluxnets.features import gaps
 from fluxnets.features.kernels import NUMBA, Array, Kernels
-from fluxnets.features.spec import PFT_FEATURES, FeatureSpec
+from fluxnets.features.spec import PFT_FEATURES, FeatureSpec, is_remembered
 from fluxnets.timeaxis import HOURS, Step
 from fluxnets.variables import BORROWED_PFTS, IGBP, PFTS, describe
 
@@ -60,13 +60,17 @@ def prepare(
     """Features `(time, place, feature)` for the steps `first` to `stop - 1`, float32, NaN in long gaps.
 
     Each driver is a `Series` covering `span_needed`, or one constant per place. Rain becomes a rate in mm/h.
-    A driver's day is the local solar day, which means the same at a tower and in a UTC grid.
+    A driver's day is the local solar day, which means the same at a tower and in a UTC grid. Memory features are left
+    at zero: `memory.remember` fills them in once the gaps are closed.
     """
     bounds = timeaxis.to_hours(timeaxis.edges(first - 1, stop, spec.step)) - places.utc_offset
     columns = {"lat": kernels.put(places.lat), "lon": kernels.put((places.lon + 180) % 360 - 180)}
     if {"SW_IN_POT", "dSW_IN_POT"} & set(spec.names):
         potential = kernels.potential_radiation(bounds, places.lat, places.lon)
         columns |= {"SW_IN_POT": potential[1:], "dSW_IN_POT": potential[1:] - potential[:-1]}
+    if "SOLAR_HOUR" in spec.names:
+        middle, shift, _ = _periods(bounds[1:] + places.utc_offset, spec.step, "1D", places)
+        columns["SOLAR_HOUR"] = kernels.time_of_day(middle, shift)
     if spec.uses_pft:
         pft = _PFT_OF_CLASS[places.igbp]
         columns |= {name: kernels.put(np.where(pft < 0, np.nan, pft == n)) for n, name in enumerate(PFT_FEATURES)}
@@ -77,7 +81,7 @@ def prepare(
         columns[name] = driver
     x = kernels.empty((stop - first, len(places.lat), len(spec.names)))
     for number, name in enumerate(spec.names):
-        x[:, :, number] = columns[name]
+        x[:, :, number] = 0 if is_remembered(name) else columns[name]
     return x
 
 
@@ -121,7 +125,8 @@ def _periods(bounds: np.ndarray, fine: Step, coarse: Step, places: Places) -> tu
     unit = min(HOURS[coarse], 24)
     shift = np.zeros(len(places.lon))
     if timeaxis.is_subdaily(fine) and not timeaxis.is_subdaily(coarse):
-        shift = ((places.lon / 15 - places.utc_offset + 12) % 24 - 12) / unit  # from the clock to solar time
+        # From the clock to solar time; the last term settles steps whose middle is midnight itself, as at 7.5°E.
+        shift = ((places.lon / 15 - places.utc_offset + 12) % 24 - 12) / unit + 1e-8
     middle = (bounds[:-1] + bounds[1:]) / 2 / unit
     origin = math.floor(middle[0] + shift.min())
     units = np.arange(origin, math.floor(middle[-1] + shift.max()) + 2)

@@ -1,11 +1,12 @@
 """Which features a model takes, and at what resolution it learnt their drivers."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fluxnets import timeaxis
 from fluxnets.timeaxis import Step
-from fluxnets.variables import PFTS, describe
+from fluxnets.variables import PFTS, REANALYSIS_SUFFIX, VARIABLES, describe
 
 PFT_FEATURES = tuple(f"PFT_{name}" for name in PFTS)
 GROUPS = {
@@ -15,12 +16,42 @@ GROUPS = {
     "pft": PFT_FEATURES,
 }
 # These follow from time and place alone; a column of the same name is never used.
-COMPUTED = ("SW_IN_POT", "dSW_IN_POT", "lat", "lon", *PFT_FEATURES)
+COMPUTED = ("SW_IN_POT", "dSW_IN_POT", "SOLAR_HOUR", "lat", "lon", *PFT_FEATURES)
+MEMORY = "memory"  # the group that is derived from the other features
+HALF_LIVES = (1, 7, 30, 180)  # days
+DEFICITS = {"DEFICIT_50": 50.0, "DEFICIT_300": 300.0}  # mm that each bucket holds: topsoil, and a deep root zone
+DEFICIT_DRIVERS = ("TA", "SW_IN", "P")
 
 
 def expand(names: Iterable[str]) -> tuple[str, ...]:
-    """Group and single names as single names, each once."""
-    return tuple(dict.fromkeys(single for name in names for single in GROUPS.get(name, (name,))))
+    """Group and single names as single names, each once, with what any memory feature is derived from."""
+    singles = [single for name in names for single in GROUPS.get(name, (name,))]
+    remembered = [name for name in singles if is_remembered(name)]
+    sources = [found[0] for name in remembered if (found := averaged(name))]
+    if DEFICITS.keys() & singles and not deficit_drivers(singles):
+        sources += DEFICIT_DRIVERS
+    plain = list(dict.fromkeys(name for name in (*singles, *sources) if name != MEMORY and name not in remembered))
+    if MEMORY in singles:
+        series = [name for name in plain if name.removesuffix(REANALYSIS_SUFFIX) in VARIABLES or name == "SW_IN_POT"]
+        remembered += [f"{name}_mean{days}d" for name in series for days in HALF_LIVES]
+        remembered += DEFICITS if deficit_drivers(plain) else ()
+    return tuple(dict.fromkeys([*plain, *remembered]))
+
+
+def averaged(name: str) -> tuple[str, int] | None:
+    """The source and the half-life in days of a moving average such as `TA_mean30d`; None for any other name."""
+    found = re.fullmatch(r"(.+)_mean([1-9]\d*)d", name)
+    return (found[1], int(found[2])) if found else None
+
+
+def is_remembered(name: str) -> bool:
+    return name in DEFICITS or averaged(name) is not None
+
+
+def deficit_drivers(names: Sequence[str]) -> list[str]:
+    """Those of `names` that drive the water deficit, reanalysis standing in where needed; none if one is lacking."""
+    found = [name if name in names else name + REANALYSIS_SUFFIX for name in DEFICIT_DRIVERS]
+    return found if set(found) <= set(names) else []
 
 
 @dataclass(frozen=True)
@@ -34,7 +65,19 @@ class FeatureSpec:
     @property
     def drivers(self) -> tuple[str, ...]:
         """The features that a tower or forcing store must supply."""
-        return tuple(name for name in self.names if name not in COMPUTED)
+        return tuple(name for name in self.names if name not in COMPUTED and not is_remembered(name))
+
+    @property
+    def remembers(self) -> bool:
+        """Whether some features depend on the whole past."""
+        return any(map(is_remembered, self.names))
+
+    @property
+    def climate(self) -> tuple[str, ...]:
+        """The features whose monthly means describe a place."""
+        return tuple(
+            name for name in self.names if name not in ("dSW_IN_POT", "SOLAR_HOUR") and not is_remembered(name)
+        )
 
     @property
     def uses_pft(self) -> bool:

@@ -1,7 +1,7 @@
 """The interface of every model: fit, stream, save, load."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -51,6 +51,11 @@ class Estimator(ABC, Generic[OwnSettings]):
         self.targets = targets
         self.scaling = scaling
         self.device = device
+
+    @classmethod
+    def inputs(cls, settings: OwnSettings, features: Sequence[str]) -> Sequence[str]:
+        """The groups and features that the model takes, given those that the user chose."""
+        return features
 
     @property
     def memory(self) -> int | None:

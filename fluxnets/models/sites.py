@@ -8,7 +8,7 @@ import pandas as pd
 
 from fluxnets import timeaxis
 from fluxnets.errors import UserError, suggest
-from fluxnets.features import gaps
+from fluxnets.features import gaps, memory
 from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.timeaxis import HOURS
@@ -109,6 +109,8 @@ def load_site(
         values = _target(store, site, name, start + low, start + high, max_flag)
         y[year:, number] = np.where(real[low:high], values, np.nan)
     x = np.concatenate([*(x[low + a : low + b] for a, b in stretches), x[low:high]])
+    if spec.remembers:
+        memory.remember(spec, x[:, None])
     return SiteData(site, start + low, year, x, y, real[low:high])
 
 

@@ -74,6 +74,10 @@ class Run:
         return self.path / "top_scores.csv"
 
     @property
+    def trust(self) -> Path:
+        return self.path / "trust.json"
+
+    @property
     def is_finished(self) -> bool:
         return self.scores.exists()
 

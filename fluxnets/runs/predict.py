@@ -1,9 +1,12 @@
 """A run's ensemble at other towers."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from fluxnets import progress, storage
 from fluxnets.errors import UserError, listing
@@ -14,6 +17,7 @@ from fluxnets.models.inference import SITES_ABREAST, predict_sites
 from fluxnets.models.sites import SiteData, UnusableSite, check_offered, load_site
 from fluxnets.runs.folder import Run
 from fluxnets.runs.series import write_series
+from fluxnets.runs.trust import Trust
 from fluxnets.towers.store import TowerStore
 
 log = logging.getLogger(__name__)
@@ -22,6 +26,7 @@ log = logging.getLogger(__name__)
 def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str = "auto") -> Path:
     """Write every member's predictions for the sites of a tower store to `out`, as `(member, site, time)`.
 
+    The group `intervals` has the 90% interval around the members' mean.
     A site needs the model's features but no fluxes. One that lacks a feature or failed a check is named and stays NaN.
     """
     source, store, out = Run.finished(run), TowerStore(towers), Path(out)
@@ -40,15 +45,19 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
         )
     check_offered(store, "feature", spec.drivers)
     sites, simulated = list(store.sites.index), source.simulated or store.simulated
-    usable = _usable_sites(store, spec)
+    usable, intervals = _usable_sites(store, spec), Trust.load(source).intervals["step"]
     with (
         storage.lock(out),
-        write_series(out, store, sites, targets, simulated=simulated, members=len(estimators)) as writer,
+        write_series(out, store, sites, targets, simulated=simulated, members=len(estimators), bounds=True) as writer,
     ):
         while group := list(islice(usable, SITES_ABREAST)):
+            means: dict[str, np.ndarray | float] = defaultdict(float)
             for member, estimator in enumerate(estimators):
                 for data, predicted in predict_sites(estimator, group):
                     writer.write(data.name, data.first, predicted, member)
+                    means[data.name] += predicted / len(estimators)
+            for data in group:
+                writer.write_bounds(data.name, data.first, np.asarray(means[data.name]), intervals)
     return out
 
 

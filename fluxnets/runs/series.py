@@ -1,6 +1,6 @@
 """Stores of targets at towers, predicted or observed: `(site, time)`, with or without a leading `member`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,9 +9,11 @@ import xarray as xr
 import zarr
 
 from fluxnets import storage, timeaxis
+from fluxnets.evaluation.intervals import LEVEL, SIDES, Interval
 from fluxnets.towers.store import TowerStore
 from fluxnets.variables import describe
 
+_INTERVALS = "intervals"
 _CHUNK_STEPS = 2**15
 _SITE_FACTS = ("lat", "lon", "elevation", "igbp", "utc_offset", "citation")
 
@@ -19,21 +21,41 @@ _SITE_FACTS = ("lat", "lon", "elevation", "igbp", "utc_offset", "citation")
 class SeriesWriter:
     """Fills a store one site at a time. It has the tower store's time axis, in local standard time."""
 
-    def __init__(self, arrays: list[zarr.Array], sites: Sequence[str], first: int) -> None:
-        self.arrays, self.sites, self.first = arrays, list(sites), first
+    def __init__(self, root: zarr.Group, sites: Sequence[str], targets: Sequence[str], first: int) -> None:
+        self.sites, self.targets, self.first = list(sites), targets, first
+        self.arrays = {name: array for name, array in root.members(max_depth=1) if isinstance(array, zarr.Array)}
 
     def write(self, site: str, first: int, values: np.ndarray, member: int | None = None) -> None:
         """Store `values` `(time, target)`, which start at the interval numbered `first`."""
-        where = (self.sites.index(site), slice(first - self.first, first - self.first + len(values)))
-        for array, column in zip(self.arrays, values.T, strict=True):
-            array[where if member is None else (member, *where)] = column
+        for target, column in zip(self.targets, values.T, strict=True):
+            where = self._where(site, first, column)
+            self.arrays[target][where if member is None else (member, *where)] = column
+
+    def write_bounds(self, site: str, first: int, values: np.ndarray, intervals: Mapping[str, Interval]) -> None:
+        """Store the interval around `values`, for each target that has one."""
+        for target, column in zip(self.targets, values.T, strict=True):
+            for side, bound in zip(SIDES, intervals[target].bounds(column), strict=True) if target in intervals else ():
+                self.arrays[f"{_INTERVALS}/{target}_{side}"][self._where(site, first, column)] = bound
+
+    def _where(self, site: str, first: int, column: np.ndarray) -> tuple[int, slice]:
+        return self.sites.index(site), slice(first - self.first, first - self.first + len(column))
 
 
 @contextmanager
 def write_series(
-    path: Path, store: TowerStore, sites: Sequence[str], targets: Sequence[str], *, simulated: bool, members: int = 0
+    path: Path,
+    store: TowerStore,
+    sites: Sequence[str],
+    targets: Sequence[str],
+    *,
+    simulated: bool,
+    members: int = 0,
+    bounds: bool = False,
 ) -> Iterator[SeriesWriter]:
-    """A writer of a store that appears at `path` only once the block has succeeded."""
+    """A writer of a store that appears at `path` only once the block has succeeded.
+
+    With `bounds`, it has a group for prediction intervals, which never has members.
+    """
     frame = xr.Dataset(
         coords={
             **({"member": np.arange(members)} if members else {}),
@@ -43,14 +65,17 @@ def write_series(
         },
         attrs={**storage.stamp("predictions", simulated=simulated), "step": store.step},
     )
-    sizes = {dim: frame.sizes[dim] for dim in ("member", "site", "time") if dim in frame.sizes}
+    parts = {"": (frame, {target: (target, "") for target in targets})}
+    if bounds:
+        names = {f"{t}_{side}": (t, f", {side} end of the {LEVEL:.0%} interval") for t in targets for side in SIDES}
+        parts[_INTERVALS] = frame.drop_vars("member", errors="ignore"), names
     with storage.atomic(path) as draft:
-        frame.to_zarr(draft, zarr_format=storage.ZARR_FORMAT, consolidated=False)
-        group, arrays = zarr.open_group(draft, mode="r+"), []
-        for name in targets:
-            attrs = {"long_name": describe(name).long_name, "units": describe(name).units}
-            arrays.append(
+        for part, (coords, arrays) in parts.items():
+            coords.to_zarr(draft / part, zarr_format=storage.ZARR_FORMAT, consolidated=False)
+            group = zarr.open_group(draft / part, mode="r+")
+            sizes = {dim: coords.sizes[dim] for dim in ("member", "site", "time") if dim in coords.sizes}
+            for name, (target, remark) in arrays.items():
+                attrs = {"long_name": describe(target).long_name + remark, "units": describe(target).units}
                 storage.create_array(group, name, sizes, {"member": 1, "site": 1, "time": _CHUNK_STEPS}, attrs)
-            )
-        yield SeriesWriter(arrays, sites, store.first)
+        yield SeriesWriter(zarr.open_group(draft, mode="r+"), sites, targets, store.first)
         storage.consolidate(draft)

@@ -15,6 +15,7 @@ from fluxnets.models.sites import SiteData
 from fluxnets.runs.scoring import score
 from fluxnets.runs.series import write_series
 from fluxnets.training import fits
+from fluxnets.training.calibration import COVERAGE_COLUMNS, Calibration
 from fluxnets.training.setups import Setup
 from fluxnets.variables import REANALYSIS_SUFFIX, Flag
 
@@ -29,18 +30,25 @@ def assemble(setup: Setup, device: str) -> None:
         [_chosen_trial(setup, device, rank, fold) for fold in range(setup.split.count)] for rank in range(setup.top)
     ]
     run.scores.unlink(missing_ok=True)
+    calibration, coverage = Calibration.of(setup, _joined(setup, 0)), []
     context = [name for name in CONTEXT if name not in corpus.targets]
     with (
-        write_series(run.predictions, corpus.store, corpus.sites, corpus.targets, simulated=run.simulated) as predicted,
+        write_series(
+            run.predictions, corpus.store, corpus.sites, corpus.targets, simulated=run.simulated, bounds=True
+        ) as predicted,
         write_series(
             run.observations, corpus.store, corpus.sites, [*corpus.targets, *context], simulated=run.simulated
         ) as observed,
     ):
         for data, values in _joined(setup, 0):
             predicted.write(data.name, data.first, values)
+            predicted.write_bounds(data.name, data.first, values, calibration.own(data.name)["step"])
+            coverage += calibration.coverage(data, values)
             weather = [_weather(setup, data, name) for name in context]
             observed.write(data.name, data.first, np.column_stack([data.y[data.lead :], *weather]))
     label = {"data": "simulated"} if run.simulated else {}
+    calibration.trust.save(run)
+    storage.write_table(run.path / "coverage.csv", pd.DataFrame(coverage, columns=COVERAGE_COLUMNS).assign(**label))
     if setup.searches:
         storage.write_table(run.path / "trials.csv", _trial_table(setup).assign(**label))
         tables = [_scores(setup, rank).assign(rank=rank) for rank, trials in enumerate(chosen) if None not in trials]

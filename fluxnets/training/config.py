@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 
 from fluxnets import settings
 from fluxnets.errors import UserError, suggest
+from fluxnets.features.spec import expand
 from fluxnets.models.estimator import find
 from fluxnets.settings import Settings, Source
 
@@ -87,7 +88,7 @@ class TrainSettings(Settings):
     model: Model = Field(default_factory=dict)
     """`name`, and that model's own settings."""
     features: Names = Field(("met",), min_length=1)
-    """Groups (met, prec, rs, pft) and single variables."""
+    """Groups (met, prec, rs, pft, memory) and single variables."""
     targets: Names = Field(("ET",), min_length=1)
     """ET, LE, H, NEE, GPP or any other variable of the store."""
     max_flag: int = Field(1, ge=0, le=5)
@@ -111,6 +112,11 @@ class TrainSettings(Settings):
     @property
     def is_sweep(self) -> bool:
         return bool(self.sweep.models)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The single features of a plain run, with any that its model adds."""
+        return expand(find(self.model["name"]).inputs(model_settings(self.model), self.features))
 
     @property
     def plain(self) -> dict[str, Any]:

@@ -25,9 +25,9 @@ class Plan:
         data, setups = {}, {}
         for name, own in expand(config).items():
             if only in (None, name):
-                if own.features not in data:
-                    data[own.features] = find_data(own)
-                setups[name] = Setup(name, own, *data[own.features])
+                if own.inputs not in data:
+                    data[own.inputs] = find_data(own)
+                setups[name] = Setup(name, own, *data[own.inputs])
                 setups[name].check()
         return cls(config, setups)
 

@@ -114,7 +114,7 @@ class Setup:
             outputs = [self.choice_file(rank, fold), *([] if rank else [run.member(fold)])]
             label = f"rank {rank}, fold {fold}" if self.searches else f"fold {fold}"
             listed.append(task("folds", label, outputs, rank=rank, fold=fold))
-        return [*listed, task("scoring", "scores", [run.predictions, run.observations, run.scores])]
+        return [*listed, task("scoring", "scores", [run.predictions, run.observations, run.trust, run.scores])]
 
     def check(self) -> None:
         self.run.check(self.config.identity, self.split.checksums(self.survey.corpus))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fluxnets import physics, progress, timeaxis
 from fluxnets.errors import UserError, listing, suggest
-from fluxnets.features.spec import COMPUTED, GROUPS, FeatureSpec, expand
+from fluxnets.features.spec import COMPUTED, GROUPS, MEMORY, FeatureSpec
 from fluxnets.models.corpus import Corpus, remember
 from fluxnets.models.sites import SiteData, UnusableSite, check_offered, driver_resolution, load_site, place_of
 from fluxnets.towers.store import TowerStore
@@ -33,8 +33,10 @@ class Survey:
 
 def survey(config: TrainSettings) -> Survey:
     store = TowerStore(config.towers)
-    spec, targets = FeatureSpec(expand(config.features), store.step), tuple(dict.fromkeys(config.targets))
-    check_offered(store, "feature", spec.drivers, also=[*GROUPS, *COMPUTED])
+    spec, targets = FeatureSpec(config.inputs, store.step), tuple(dict.fromkeys(config.targets))
+    if not spec.names:
+        raise UserError("features: memory is derived from other features. Add some, such as met.")
+    check_offered(store, "feature", spec.drivers, also=[*GROUPS, MEMORY, *COMPUTED])
     check_offered(store, "target", targets)
     for target in targets:
         if same := [n for n in spec.names if FROM_LATENT_HEAT.get(n, n) == FROM_LATENT_HEAT.get(target, target)]:

@@ -3,7 +3,9 @@
 import numba
 import numpy as np
 
+from fluxnets.features import memory
 from fluxnets.features.kernels import Array, Kernels
+from fluxnets.features.spec import FeatureSpec
 from fluxnets.grids.interpolation import Bilinear
 
 
@@ -23,6 +25,9 @@ class Engine(Kernels):
             return np.ones(x.shape[:2], bool)
         np.copyto(x, typical, where=missing)
         return ~missing.any(axis=2)
+
+    def remember(self, spec: FeatureSpec, x: Array, state: memory.State | None) -> memory.State:
+        return memory.remember(spec, x, state)
 
     def add_up(self, y: Array, valid: Array, bins: np.ndarray, count: int) -> tuple[Array, Array]:
         """Float64 sums `(bin, member, cell, target)` and numbers `(bin, cell)` of the valid steps in each bin."""

@@ -9,6 +9,8 @@ from einops import rearrange
 from torch import Tensor
 
 from fluxnets import physics
+from fluxnets.features import memory
+from fluxnets.features.spec import FeatureSpec
 from fluxnets.grids.interpolation import Bilinear
 from fluxnets.upscaling.engine import Engine
 
@@ -82,6 +84,13 @@ class TorchEngine(Engine):
         missing = x.isnan()
         x.copy_(torch.where(missing, self.put(typical), x))
         return ~missing.any(dim=2)
+
+    def remember(self, spec: FeatureSpec, x: Tensor, state: memory.State | None) -> memory.State:
+        """The one round trip to the host: these features go step by step, which stock operations do slowly."""
+        host = self.get(x)
+        state = memory.remember(spec, host, state)
+        x.copy_(torch.from_numpy(host))
+        return state
 
     def add_up(self, y: Tensor, valid: Tensor, bins: np.ndarray, count: int) -> tuple[Tensor, Tensor]:
         steps = rearrange(torch.where(valid[..., None], y, 0), "member time cell target -> time member cell target")

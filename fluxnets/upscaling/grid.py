@@ -26,6 +26,7 @@ class Cells:
     starts: np.ndarray
     weights: np.ndarray
     land_fraction: np.ndarray
+    area: np.ndarray  # of each place's land, relative to a whole cell at the equator
 
     def pool(self, values: np.ndarray, axis: int) -> np.ndarray:
         """The area-weighted mean over the places of each product cell."""
@@ -102,7 +103,7 @@ class ProductGrid:
         area = np.cos(np.radians(places.lat)) * np.maximum(_land_fraction(forcing, places), 1e-6)
         total, centres = np.add.reduceat(area, starts), self.lat.centres[north][owners // land.shape[1]]
         fraction = total / np.cos(np.radians(centres)) / self.factor**2
-        return Cells(places, land, starts, area / total[pooled], np.minimum(fraction, 1))
+        return Cells(places, land, starts, area / total[pooled], np.minimum(fraction, 1), area)
 
 
 def _land_fraction(forcing: ForcingStore, places: Places) -> np.ndarray | float:

@@ -11,6 +11,7 @@ import zarr
 from einops import rearrange
 
 from fluxnets import storage, timeaxis
+from fluxnets.evaluation.intervals import LEVEL, SIDES, Interval
 from fluxnets.upscaling.aggregation import OUTPUTS, Means
 from fluxnets.upscaling.tiles import Tile
 from fluxnets.variables import describe
@@ -19,6 +20,12 @@ _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "standard", "dt
 _STATIC = {
     "land_fraction": "share of the cell that is land and has a value",
     "extrapolated": "share of the cell's land that is barren or urban, and was given another class's PFT",
+    "dissimilarity": "distance in climate to the most similar tower, as a share of the limit of applicability",
+    "applicable": "share of the cell's land that lies in the area of applicability",
+}
+_WATER_BALANCE = {
+    "P_mean": "precipitation, mean over the whole years",
+    "ET_excess": "evapotranspiration minus precipitation, mean over the whole years",
 }
 
 
@@ -35,6 +42,8 @@ class Layout:
     lon: np.ndarray
     spacing: float
     tile: int
+    intervals: Mapping[str, Interval]  # of monthly means, by target
+    water_years: int  # the whole years over which ET is set against rain; 0 if it cannot be
 
     def periods(self, group: str) -> tuple[int, int]:
         """The number of a group's first period, and of the one after its last."""
@@ -46,6 +55,7 @@ class Layout:
         """How many numbers a group stores for each cell."""
         first, stop = self.periods(group)
         arrays = len(self.targets) * (2 + self.members * (group == "monthly")) + (group != "hourly")
+        arrays += len(SIDES) * len(self.intervals) * (group == "monthly")
         return (stop - first) * OUTPUTS[group].slots * arrays
 
     def create_group(self, path: Path, name: str, attrs: Mapping[str, Any]) -> None:
@@ -77,10 +87,14 @@ class Layout:
             create(f"{target}_mad", f"{what}, median absolute deviation of the members", units)
             if name == "monthly":
                 create(f"{target}_members", what, units, {"member": self.members, **sizes})
+                for side in SIDES if target in self.intervals else ():
+                    create(f"{target}_{side}", f"{what}, {side} end of the {LEVEL:.0%} prediction interval", units)
         if name != "hourly":
             create("coverage", "share of the period that has drivers", "1")
-        for array, long_name in _STATIC.items() if name == "monthly" else ():
-            create(array, long_name, "1", {dim: sizes[dim] for dim in ("lat", "lon")})
+        for array, long_name in (_STATIC | (_WATER_BALANCE if self.water_years else {})).items():
+            if name == "monthly":
+                units = "1" if array in _STATIC else "mm day-1"
+                create(array, long_name, units, {dim: sizes[dim] for dim in ("lat", "lon")})
 
 
 class TileWriter:
@@ -96,6 +110,7 @@ class TileWriter:
             tile,
             land,
         )
+        self.intervals = layout.intervals if group == "monthly" else {}
         self.first, self.stop = layout.periods(group)
         self._held: dict[str, list[np.ndarray]] = {}
         self._written = 0
@@ -112,6 +127,10 @@ class TileWriter:
                 f"{target}_mad": _median_member(spread),
                 f"{target}_members": members,
             }
+            if target in self.intervals:
+                factor = np.float32(self.output.convert(target)[0])
+                bounds = self.intervals[target].bounds(fields[target] / factor)
+                fields |= {f"{target}_{side}": bound * factor for side, bound in zip(SIDES, bounds, strict=True)}
         for name in fields.keys() & self.arrays.keys():
             self._held.setdefault(name, []).append(fields[name])
         reached = means.first + len(means.coverage) - self.first

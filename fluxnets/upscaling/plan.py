@@ -15,9 +15,11 @@ from fluxnets.grids.store import ForcingStore
 from fluxnets.models.bundle import Bundle
 from fluxnets.models.devices import choose_devices
 from fluxnets.runs.folder import Run
+from fluxnets.runs.trust import Trust
 from fluxnets.tasklist import TaskList
 from fluxnets.upscaling import checks
 from fluxnets.upscaling.aggregation import OUTPUTS
+from fluxnets.upscaling.diagnostics import describe_totals, water_years
 from fluxnets.upscaling.grid import ProductGrid
 from fluxnets.upscaling.layout import Layout
 from fluxnets.upscaling.product import Product, tile_tasks
@@ -100,7 +102,10 @@ class Upscaling:
         }
         deliveries = []
         for run, members, path in zip(sources, ensembles, _product_paths(sources, root), strict=True):
-            layout = Layout(groups, members[0].estimator.targets, len(members), start, end, lat, lon, spacing, size)
+            targets, trust = members[0].estimator.targets, Trust.load(run)
+            years = water_years(store, targets, start, end)
+            monthly = trust.intervals["monthly"]
+            layout = Layout(groups, targets, len(members), start, end, lat, lon, spacing, size, monthly, years)
             facts = {
                 **storage.stamp("product", simulated=run.simulated or store.simulated),
                 "Conventions": "CF-1.10",
@@ -157,6 +162,8 @@ class Upscaling:
                 log.warning("%s is complete; %d cell-steps had no drivers (see `coverage`)", product.path, missing)
             else:
                 log.info("%s is complete", product.path)
+            for line in describe_totals(product.attrs):
+                log.info("%s", line)
         return len(done) == len(self.work.deliveries)
 
 

@@ -14,6 +14,7 @@ import zarr
 from fluxnets import settings, storage
 from fluxnets.errors import UserError, listing
 from fluxnets.tasklist import Task, TaskList
+from fluxnets.upscaling.diagnostics import summarise_tiles
 from fluxnets.upscaling.layout import Layout
 from fluxnets.upscaling.tiles import Tile, deal
 
@@ -124,11 +125,11 @@ class Product:
             if (self.path / _PARTIAL).exists():
                 if not all(map(self.has, tiles)):
                     return False
-                missing = sum(storage.read_json(self.marker(tile))["missing_steps"] for tile in tiles)
+                totals = summarise_tiles(storage.read_json(self.marker(tile)) for tile in tiles)
                 for group in groups:
                     if (self.path / _PARTIAL / group).exists():
                         (self.path / _PARTIAL / group).rename(self.path / group)
-                storage.write_json(self.path / ".zattrs", {**self.attrs, "complete": 1, "missing_cell_steps": missing})
+                storage.write_json(self.path / ".zattrs", {**self.attrs, "complete": 1, **totals})
                 storage.consolidate(self.path)
                 shutil.rmtree(self.path / _PARTIAL)
         return True

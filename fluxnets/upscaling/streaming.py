@@ -22,6 +22,7 @@ _BLOCK_STEPS = (24, 2**10)
 class Block(NamedTuple):
     ensemble: int
     first: int  # the number of the first step
+    x: Array  # (time, cell, feature)
     y: Array  # (member, time, cell, target)
     valid: Array  # (time, cell): false where a driver is missing
 
@@ -35,7 +36,7 @@ class Stretch(NamedTuple):
 
 
 def longest_memory(members: Sequence[Estimator]) -> int | None:
-    memories = [member.memory for member in members]
+    memories = [None if member.spec.remembers else member.memory for member in members]
     return None if None in memories else max(memory or 0 for memory in memories)
 
 
@@ -74,6 +75,7 @@ def stream(
     # Through a long gap the models see average conditions, which keeps their state finite.
     typical = [np.mean([member.scaling.x_mean for member in members], axis=0) for members in ensembles]
     states: list[list[Any]] = [[None] * len(members) for members in ensembles]
+    remembered: list[Any] = [None] * len(ensembles)
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(source.read, stretches[0])
         for number, (first, stop, ahead) in enumerate(stretches):
@@ -85,11 +87,15 @@ def stream(
                     continue  # too long before the period for this model to remember
                 x = prepare(members[0].spec, drivers, places, first, stop, engine)
                 valid = engine.fill_missing(x, typical[which])
+                if members[0].spec.remembers:
+                    remembered[which] = engine.remember(members[0].spec, x, remembered[which])
+                if ahead >= 0 and all(member.memory == 0 for member in members):
+                    continue  # only the features had to be spun up
                 y = engine.empty((len(members), *valid.shape, len(members[0].targets)))
                 for member, estimator in enumerate(members):
                     y[member], states[which][member] = estimator.stream(x, states[which][member])
                 if ahead < 0:
-                    yield Block(which, first, y, valid)
+                    yield Block(which, first, x, y, valid)
 
 
 class _Source:

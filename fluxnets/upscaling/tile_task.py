@@ -6,20 +6,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fluxnets import storage, tasks
 from fluxnets.grids.store import ForcingStore
 from fluxnets.models.estimator import Estimator
 from fluxnets.runs.folder import Run
+from fluxnets.runs.trust import Trust
 from fluxnets.upscaling import streaming
 from fluxnets.upscaling.aggregation import OUTPUTS, Aggregator
+from fluxnets.upscaling.diagnostics import Diagnostics
 from fluxnets.upscaling.engine import Engine
 from fluxnets.upscaling.grid import ProductGrid
 from fluxnets.upscaling.layout import Layout, TileWriter
 from fluxnets.upscaling.product import Product
 from fluxnets.upscaling.tiles import Tile
-from fluxnets.variables import BORROWED_PFTS, IGBP
 
 
 @dataclass(frozen=True)
@@ -58,20 +57,18 @@ class Pass:
         device = tasks.own_share(devices)
         ensembles = [delivery.members(device) for delivery in deliveries]
         engine, cells = choose_engine(ensembles, device), self.grid.cells(self.forcing, tile)
-        borrows = np.isin(cells.places.igbp, [IGBP.index(name) for name in BORROWED_PFTS])
-        outlets, missing = [], [0] * len(deliveries)
+        outlets, diagnostics = [], []
         for delivery, (member, *_) in zip(deliveries, ensembles, strict=True):
             layout = delivery.layout
             writers = [TileWriter(delivery.product.arrays(g), layout, g, tile, cells.land) for g in layout.groups]
-            extrapolated = cells.pool(borrows * float(member.spec.uses_pft), axis=0)
-            writers[0].write_static(land_fraction=cells.land_fraction, extrapolated=extrapolated)
             aggregators = [Aggregator(OUTPUTS[group], member.spec.step, cells, engine) for group in layout.groups]
             outlets.append(list(zip(aggregators, writers, strict=True)))
+            diagnostics.append(Diagnostics(member.spec, layout, cells, engine))
         stretches = self.stretches(ensembles, len(cells.places.lat), engine)
         with ThreadPoolExecutor(1) as background:
             writing: list[Future] = []
-            for which, first, y, valid in streaming.stream(self.forcing, ensembles, cells.places, stretches, engine):
-                missing[which] += int((~valid).sum())
+            for which, first, x, y, valid in streaming.stream(self.forcing, ensembles, cells.places, stretches, engine):
+                diagnostics[which].add(x, y, valid, first)
                 is_last = first + len(valid) == self.period[1]
                 ready = [(writer, means.add(y, valid, first, is_last=is_last)) for means, writer in outlets[which]]
                 for earlier in writing:  # one block's results at most wait to be written
@@ -79,8 +76,10 @@ class Pass:
                 writing = [background.submit(writer.add, means) for writer, means in ready]
             for last in writing:
                 last.result()
-        for delivery, count in zip(deliveries, missing, strict=True):
-            storage.write_json(delivery.product.marker(tile), {"missing_steps": count})
+        for delivery, found, ((_, monthly), *_) in zip(deliveries, diagnostics, outlets, strict=True):
+            fields, totals = found.finish(_trust(delivery.run, delivery.identity["run"]), self.forcing)
+            monthly.write_static(**fields)
+            storage.write_json(delivery.product.marker(tile), totals)
 
 
 def choose_engine(ensembles: list[list[Estimator]], device: str) -> Engine:
@@ -95,3 +94,8 @@ def choose_engine(ensembles: list[list[Estimator]], device: str) -> Engine:
 def _ensemble(run: Path, fingerprint: str, device: str) -> list[Estimator]:
     """Loaded once in each worker; the fingerprint keeps a retrained run from being served stale."""
     return [bundle.estimator for bundle in Run(run).members(device)]
+
+
+@lru_cache(maxsize=32)
+def _trust(run: Path, fingerprint: str) -> Trust:
+    return Trust.load(Run(run))

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from fluxnets import timeaxis
+from fluxnets.evaluation import applicability, intervals
+
+
+def site(rng, steps, noise):
+    predicted = rng.uniform(0, 1, steps)
+    return np.stack([predicted + noise * (0.1 + predicted) * rng.standard_normal(steps), predicted])
+
+
+def test_intervals_cover_small_and_large_fluxes_alike_at_new_sites():
+    rng = np.random.default_rng(0)
+    interval = intervals.calibrate([site(rng, 2000, 1) for _ in range(10)])
+    assert interval.around(np.array([0.2, 0.8])) == pytest.approx(1.645 * np.array([0.3, 0.9]), rel=0.05)
+    new = site(rng, 50_000, 1)
+    for half in (new[1] < 0.5, new[1] >= 0.5):
+        assert interval.covers(new[:, half]).mean() == pytest.approx(0.9, abs=0.015)
+
+
+def test_a_long_record_does_not_outvote_the_other_sites():
+    rng = np.random.default_rng(0)
+    sites = [site(rng, 100_000, 0.1), *(site(rng, 500, 1) for _ in range(9))]
+    interval = intervals.calibrate(sites)
+    assert np.mean([interval.covers(pairs).mean() for pairs in sites]) == pytest.approx(0.9, abs=0.002)
+    assert intervals.calibrate(sites[:3]) is None
+
+
+def test_a_month_needs_half_its_steps():
+    observed = np.arange(91.0)
+    observed[31:46] = np.nan  # 15 of February's 29 days
+    first = int(timeaxis.index_of(np.datetime64("2020-01-01"), "1D"))
+    np.testing.assert_allclose(intervals.monthly_pairs(first, observed, 2 * observed, "1D"), [[15, 75], [30, 150]])
+
+
+def test_dissimilarity_is_relative_to_the_distance_between_folds():
+    def climates(values):
+        return np.tile(np.array(values, float)[:, None, None], (1, 12, 1))
+
+    towers, groups = climates([0, 0.1, 2, 2.1, 4, 4.1]), np.array([0, 0, 1, 1, 2, 2])
+    places = climates([2, 5.1, 8.1, 8.1, 1])
+    places[3, 1:], places[4] = np.nan, np.nan
+    index = applicability.dissimilarity(towers, groups, places, np.array([True]))
+    np.testing.assert_allclose(index, [0, 0.5, 2, 2, np.nan])  # the limit is 2, not the 0.1 within a fold
+
+
+def test_southern_summers_meet_northern_ones():
+    seasons = np.cos(np.arange(12) * np.pi / 6)[None, :, None]
+    north, south = applicability.aligned(np.concatenate([seasons, -seasons]), np.array([40, -40]))
+    np.testing.assert_allclose(south, north, atol=1e-12)

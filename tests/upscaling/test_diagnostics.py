@@ -1,0 +1,76 @@
+"""Intervals, applicability and the water balance, from towers to the product."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fluxnets
+from fluxnets.runs.folder import Run
+from fluxnets.runs.trust import Trust
+from fluxnets.training.calibration import Calibration
+from fluxnets.training.config import read_settings
+from fluxnets.training.plan import Plan
+from tests.support import editable_copy, read, upscale
+
+
+@pytest.fixture(scope="module")
+def product(world, trained, tmp_path_factory):
+    """The simulated world, but with no rain and 25 K more in its western column of weather."""
+    folder = tmp_path_factory.mktemp("desert")
+    met = editable_copy(world.forcing, folder / "forcing.zarr")["met"]
+    met["P"][:, :, 0], met["TA"][:, :, 0] = 0, met["TA"][:, :, 0] + 25
+    return upscale(trained("xgboost"), folder / "forcing.zarr", folder / "p.zarr", tile=6), folder / "forcing.zarr"
+
+
+def test_a_climate_without_towers_is_flagged_and_its_share_stated(product):
+    monthly, attrs = read(product[0], "monthly"), read(product[0]).attrs
+    assert monthly["applicable"][:, 0].max() == 0
+    assert monthly["applicable"][:, 5:].mean() > 0.6
+    assert ((monthly["dissimilarity"] <= 1) & (monthly["extrapolated"] == 0)).equals(monthly["applicable"] == 1)
+    totals = (monthly["ET"] * monthly["time"].dt.days_in_month).sum("time") * np.cos(np.radians(monthly["lat"]))
+    outside = float(totals.where(monthly["applicable"] == 0).sum() / totals.sum())
+    assert attrs["total_outside_applicability"]["ET"] == pytest.approx(outside, rel=1e-4)
+
+
+def test_the_water_balance_sets_long_term_et_against_rain(product):
+    monthly, attrs = read(product[0], "monthly"), read(product[0]).attrs
+    rain = 24 * read(product[1], "met")["P"].mean("time").interp(lat=monthly["lat"], lon=monthly["lon"])
+    et = monthly["ET"].weighted(monthly["time"].dt.days_in_month).mean("time")
+    np.testing.assert_allclose(monthly["ET_excess"], et - rain, atol=1e-4)
+    area = np.cos(np.radians(monthly["lat"]))
+    excess = float(((et - rain).clip(min=0) * area).sum() / (et * area).sum())
+    assert 0 < attrs["ET_above_rain"] == pytest.approx(excess, rel=1e-3)
+
+
+def test_monthly_bounds_are_the_towers_monthly_interval_in_the_products_unit(product, trained):
+    monthly, interval = read(product[0], "monthly"), Trust.load(Run(trained("xgboost"))).intervals["monthly"]["ET"]
+    half = 24 * interval.around(monthly["ET"].values / 24)
+    np.testing.assert_allclose(monthly["ET_upper"] - monthly["ET"], half, atol=1e-5)
+    np.testing.assert_allclose(monthly["ET"] - monthly["ET_lower"], half, atol=1e-5)
+
+
+def test_reported_coverage_is_that_of_the_stored_bounds(world, trained, tmp_path):
+    run = trained("xgboost")
+    bounds, observed = read(run / "predictions.zarr", "intervals"), read(run / "observations.zarr")["ET"]
+    inside = ((observed >= bounds["ET_lower"]) & (observed <= bounds["ET_upper"])).sum("time") / observed.count("time")
+    reported = pd.read_csv(run / "coverage.csv").query("target == 'ET' and scale == 'step'")
+    np.testing.assert_allclose(reported["covered"], inside.sel(site=reported["site"].to_numpy()), atol=1e-3)
+    assert 0.85 < inside.mean() < 0.95
+    new = fluxnets.predict(run, world.towers, tmp_path / "new.zarr")
+    middle = (read(new, "intervals")["ET_lower"] + read(new, "intervals")["ET_upper"]) / 2
+    np.testing.assert_allclose(middle, read(new)["ET"].mean("member"), atol=1e-6)
+
+
+def test_a_sites_own_errors_do_not_set_its_interval(trained):
+    setup = Plan.make(read_settings([trained("linear") / "config.yaml"])).setups[""]
+    site = setup.survey.corpus.sites[0]
+
+    def predictions(error):
+        return (
+            (data, np.nan_to_num(data.y[data.lead :]) + (error if data.name == site else 1))
+            for data in setup.survey.corpus
+        )
+
+    small, large = (Calibration.of(setup, predictions(error)) for error in (1, 100))
+    assert small.own(site) == large.own(site) != {"step": {}, "monthly": {}}
+    assert small.trust.intervals != large.trust.intervals
