@@ -34,7 +34,10 @@ def write_weather(path: Path, lat: np.ndarray, lon: np.ndarray, hours: int) -> P
         "tp": (np.broadcast_to(1.5e-4 * (1 - dry), sun.shape), "m"),
     }
     dataset = xr.Dataset(
-        {name: (("valid_time", "latitude", "longitude"), values, {"units": unit}) for name, (values, unit) in fields.items()},
+        {
+            name: (("valid_time", "latitude", "longitude"), values, {"units": unit})
+            for name, (values, unit) in fields.items()
+        },
         {"valid_time": timeaxis.edges(first, first + hours, "1h"), "latitude": lat, "longitude": lon},
         {"simulated": 1, "title": storage.SIMULATED_NOTICE},
     )
@@ -82,7 +85,11 @@ def main() -> None:
                 print(f"a quarter of the globe: {seconds:.1f} s, {memory:.0f} MB")
     if given.only != "globe":
         store = forcing(given.folder, "siberia", maps, np.linspace(64, 60, 17), np.linspace(95, 105, 41), 24 * 600)
-        sizes = {"base": (62, 97, "2020-08-29"), "10x cells": (64, 105, "2020-08-29"), "10x hours": (62, 97, "2022-02-20")}
+        sizes = {
+            "base": (62, 97, "2020-08-29"),
+            "10x cells": (64, 105, "2020-08-29"),
+            "10x hours": (62, 97, "2022-02-20"),
+        }
         for name, (north, east, last) in sizes.items():
             seconds, memory = upscale(store, name, "--region", 60, north, 95, east, "--period", "2020-07-01", last)
             print(f"{name}: {seconds:.1f} s, {memory:.0f} MB")

@@ -19,8 +19,11 @@ MODELS = {
     "fcn": _NETWORK,
     "lstm": _NETWORK,
     "tcn": {**_NETWORK, "kernel": 3, "blocks": 3},
+    "multiscale": {**_NETWORK, "hourly_width": 6},
 }
-NETWORKS = ("fcn", "lstm", "tcn")
+NETWORKS = ("fcn", "lstm", "tcn", "multiscale")
+_PARTS = [{"name": name, **MODELS[name], "energy_share": True, "balance": True} for name in ("multiscale", "xgboost")]
+MODELS["blend"] = {"parts": _PARTS, "weights": [3, 1], "features": ["memory"]}
 
 
 def quick(name, **model):

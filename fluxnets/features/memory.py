@@ -20,8 +20,8 @@ def remember(spec: FeatureSpec, x: np.ndarray, state: State | None = None) -> St
     fresh = (np.zeros((places, len(means))), np.zeros(len(means)), np.tile(sizes / 2, (places, 1)))
     mean, weight, deficit = (part.copy() for part in state) if state else fresh
     if means:
-        sources, columns, days = (np.array(part) for part in zip(*means, strict=True))
-        _average(x, sources, columns, 1 - 0.5 ** (hours / 24 / days), mean, weight)
+        sources, columns, half_lives = (np.array(part) for part in zip(*means, strict=True))
+        _average(x, sources, columns, 1 - 0.5 ** (hours / half_lives), mean, weight)
     if stores:
         drivers = np.array([column(name) for name in deficit_drivers(spec.names)])
         _drain(x, drivers, np.array([number for number, _ in stores]), sizes, float(hours), deficit)

@@ -18,7 +18,7 @@ GROUPS = {
 # These follow from time and place alone; a column of the same name is never used.
 COMPUTED = ("SW_IN_POT", "dSW_IN_POT", "SOLAR_HOUR", "lat", "lon", *PFT_FEATURES)
 MEMORY = "memory"  # the group that is derived from the other features
-HALF_LIVES = (1, 7, 30, 180)  # days
+HALF_LIVES = ("1d", "7d", "30d", "180d")
 DEFICITS = {"DEFICIT_50": 50.0, "DEFICIT_300": 300.0}  # mm that each bucket holds: topsoil, and a deep root zone
 DEFICIT_DRIVERS = ("TA", "SW_IN", "P")
 
@@ -32,16 +32,21 @@ def expand(names: Iterable[str]) -> tuple[str, ...]:
         sources += DEFICIT_DRIVERS
     plain = list(dict.fromkeys(name for name in (*singles, *sources) if name != MEMORY and name not in remembered))
     if MEMORY in singles:
-        series = [name for name in plain if name.removesuffix(REANALYSIS_SUFFIX) in VARIABLES or name == "SW_IN_POT"]
-        remembered += [f"{name}_mean{days}d" for name in series for days in HALF_LIVES]
-        remembered += DEFICITS if deficit_drivers(plain) else ()
+        remembered += memory_of(plain, HALF_LIVES)
     return tuple(dict.fromkeys([*plain, *remembered]))
 
 
+def memory_of(names: Sequence[str], half_lives: Iterable[str]) -> list[str]:
+    """The moving averages of the time series among `names`, and the water deficits if `names` can drive them."""
+    series = [name for name in names if name.removesuffix(REANALYSIS_SUFFIX) in VARIABLES or name == "SW_IN_POT"]
+    means = [f"{name}_mean{half_life}" for half_life in half_lives for name in series]
+    return means + list(DEFICITS if deficit_drivers(names) else ())
+
+
 def averaged(name: str) -> tuple[str, int] | None:
-    """The source and the half-life in days of a moving average such as `TA_mean30d`; None for any other name."""
-    found = re.fullmatch(r"(.+)_mean([1-9]\d*)d", name)
-    return (found[1], int(found[2])) if found else None
+    """The source and the half-life in hours of a moving average such as `TA_mean30d` or `VPD_mean3h`, else None."""
+    found = re.fullmatch(r"(.+)_mean([1-9]\d*)([dh])", name)
+    return (found[1], int(found[2]) * (24 if found[3] == "d" else 1)) if found else None
 
 
 def is_remembered(name: str) -> bool:

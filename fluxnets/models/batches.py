@@ -1,6 +1,6 @@
 """Training batches. Each is a function of the seed and the optimiser step, so a resumed fit sees the same ones."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from einops import rearrange
@@ -8,6 +8,11 @@ from einops import rearrange
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.scaling import Scaling
 from fluxnets.models.sites import SiteData
+
+
+class Batches(Protocol):
+    def __getitem__(self, step: int) -> tuple:
+        """The arrays for one optimiser step."""
 
 
 class Batch(NamedTuple):

@@ -1,15 +1,18 @@
 """Gradient-boosted trees, one booster per target."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import xgboost
 from einops import rearrange
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fluxnets.models.corpus import Corpus
+from fluxnets.models.energy import Energy
 from fluxnets.models.estimator import Estimator, Fit
+from fluxnets.models.weighting import balance
 from fluxnets.settings import Settings
 
 
@@ -26,12 +29,27 @@ class XGBoostSettings(Settings):
     """The share of features considered at each split."""
     max_rounds: PositiveInt = 1000
     """The most trees."""
+    min_rounds: NonNegativeInt = 0
+    """The fewest trees, whatever the validation loss."""
     patience: PositiveInt = 10
     """Stop after this many trees without a better validation loss."""
+    balance: bool = False
+    """Weigh sites more evenly, whatever the length of their records and the size of their fluxes."""
+    energy_share: bool = False
+    """Learn evaporation as a share of the energy at hand. It needs SW_IN among the features."""
     threads: PositiveInt = 1
     """CPU threads for each fit. It is fixed, since another number rounds differently and so gives other trees."""
     max_rows: PositiveInt = 20_000_000
     """Beyond this many valid steps, a random sample is used, which bounds memory."""
+
+
+class _Stopping(xgboost.callback.EarlyStopping):
+    def __init__(self, settings: XGBoostSettings) -> None:
+        super().__init__(rounds=settings.patience)
+        self.first = min(settings.min_rounds, settings.max_rounds) - 1
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return epoch >= self.first and super().after_iteration(model, epoch, evals_log)
 
 
 class XGBoost(Estimator[XGBoostSettings]):
@@ -59,20 +77,23 @@ class XGBoost(Estimator[XGBoostSettings]):
             "seed": fit.seed,
             "nthread": settings.threads,
         }
-        (x, y), (valid_x, valid_y) = train.rows(settings.max_rows, rng), valid.rows(settings.max_rows, rng)
-        y, valid_y = self.scaling.targets(y), self.scaling.targets(valid_y)
+        samples = [self._sample(corpus, rng) for corpus in (train, valid)]
         self.boosters, rounds = [], 0
         for number in range(len(self.targets)):
-            known, valid_known = ~np.isnan(y[:, number]), ~np.isnan(valid_y[:, number])
-            rows = xgboost.QuantileDMatrix(x[known], y[known, number], nthread=settings.threads)
-            valid_rows = xgboost.DMatrix(valid_x[valid_known], valid_y[valid_known, number], nthread=settings.threads)
+            (x, y, weights), (valid_x, valid_y, valid_weights) = (
+                (x[known], y[known, number], weights[known, number])
+                for x, y, weights in samples
+                for known in [~np.isnan(y[:, number])]
+            )
+            rows = xgboost.QuantileDMatrix(x, y, weight=weights, nthread=settings.threads)
+            valid_rows = xgboost.DMatrix(valid_x, valid_y, weight=valid_weights, nthread=settings.threads)
             history: dict = {}
             booster = xgboost.train(
                 parameters,
                 rows,
                 settings.max_rounds,
                 evals=[(rows, "train"), (valid_rows, "valid")],
-                early_stopping_rounds=settings.patience,
+                callbacks=[_Stopping(settings)],
                 evals_result=history,
                 verbose_eval=False,
             )
@@ -82,9 +103,32 @@ class XGBoost(Estimator[XGBoostSettings]):
                 rounds += 1
                 fit.record(rounds, train_rmse**2, valid_rmse**2)
 
+    def _sample(self, corpus: Corpus, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Features, what the trees must predict, and the weights under which their error is the target's."""
+        pairs = [(data.x[rows], data.y[rows]) for data, rows in corpus.sample(self.settings.max_rows, rng) if len(rows)]
+        x, y = np.concatenate([x for x, _ in pairs]), self.scaling.targets(np.concatenate([y for _, y in pairs]))
+        weights = np.ones_like(y)
+        if self.settings.balance:
+            counts = np.array([len(own) for _, own in pairs])
+            chances, by_site = balance([self.scaling.targets(own) for _, own in pairs])
+            weights = np.repeat(by_site * (chances * counts.sum() / counts)[:, None], counts, axis=0)
+        if not self._energy:
+            return x, y, weights
+        gain = self._energy.gain(self.scaling.features(x)[:, self._energy.column, None])
+        return x, (y - self._energy.zero) / gain, weights * gain**2
+
+    @cached_property
+    def _energy(self) -> Energy | None:
+        return Energy.of(self.spec, self.targets, self.scaling) if self.settings.energy_share else None
+
     def stream(self, x: np.ndarray, state: Any = None) -> tuple[np.ndarray, Any]:
         rows = rearrange(x, "time place feature -> (time place) feature")
         scaled = np.column_stack([booster.inplace_predict(rows) for booster in self.boosters])
+        if energy := self._energy:
+            light = (rows[:, energy.column, None] - self.scaling.x_mean[energy.column]) * self.scaling.x_gain[
+                energy.column
+            ]
+            scaled = scaled * energy.gain(light) + energy.zero
         return rearrange(self.scaling.restore(scaled), "(time place) target -> time place target", time=len(x)), None
 
     def save(self, folder: Path) -> None:

@@ -69,14 +69,14 @@ class Corpus:
     def __iter__(self) -> Iterator[SiteData]:
         return (self[site] for site in self.checksums)
 
-    def rows(self, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """`x` `(row, feature)` and `y` `(row, target)` of the steps with a target; at most `most`, at random."""
+    def sample(self, most: int, rng: np.random.Generator) -> Iterator[tuple[SiteData, np.ndarray]]:
+        """Each site with its rows that have a target, in order; at most `most` in all, at random."""
         share = min(1.0, most / sum(len(data.counted) for data in self))
-        xs, ys = [], []
         for data in self:
             rows = data.counted
-            if share < 1:
-                rows = np.sort(rng.choice(rows, int(share * len(rows)), replace=False))
-            xs.append(data.x[rows])
-            ys.append(data.y[rows])
+            yield data, np.sort(rng.choice(rows, int(share * len(rows)), replace=False)) if share < 1 else rows
+
+    def rows(self, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """`x` `(row, feature)` and `y` `(row, target)` of a `sample`."""
+        xs, ys = zip(*((data.x[rows], data.y[rows]) for data, rows in self.sample(most, rng)), strict=True)
         return np.concatenate(xs), np.concatenate(ys)

@@ -1,7 +1,7 @@
 """The interface of every model: fit, stream, save, load."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +13,7 @@ from fluxnets.errors import UserError, suggest
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.scaling import Scaling
-from fluxnets.settings import Settings
+from fluxnets.settings import Settings, validate
 
 BUILT_IN = {
     "linear": "fluxnets.models.linear.Linear",
@@ -21,6 +21,8 @@ BUILT_IN = {
     "fcn": "fluxnets.models.fcn.FCN",
     "lstm": "fluxnets.models.lstm.LSTM",
     "tcn": "fluxnets.models.tcn.TCN",
+    "multiscale": "fluxnets.models.multiscale.Multiscale",
+    "blend": "fluxnets.models.blend.Blend",
 }
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
@@ -74,6 +76,10 @@ class Estimator(ABC, Generic[OwnSettings]):
         How time is cut into calls must not change the result.
         """
 
+    def spin_up(self, x: np.ndarray, state: Any = None) -> Any:
+        """The state that `stream` would return. A model overrides this if leaving out the targets saves work."""
+        return state if self.memory == 0 else self.stream(x, state)[1]
+
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Write what was learnt into `folder`."""
@@ -95,3 +101,9 @@ def find(name: str) -> type[Estimator]:
     if not (isinstance(found, type) and issubclass(found, Estimator)):
         raise UserError(f"model.name: '{name}' is not a subclass of fluxnets.models.estimator.Estimator.")
     return found
+
+
+def model_settings(model: Mapping[str, Any]) -> Settings:
+    """The validated settings of a model given as its `name` and any of its own keys."""
+    own = {key: value for key, value in model.items() if key != "name"}
+    return validate(find(model["name"]).settings_class, own, under="model")

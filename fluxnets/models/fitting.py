@@ -14,9 +14,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
-from fluxnets import storage, timeaxis
+from fluxnets import storage
 from fluxnets.errors import Diverged
-from fluxnets.models.batches import Batch, Rows, Windows
+from fluxnets.models.batches import Batches
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Fit
 from fluxnets.models.inference import validation_loss
@@ -33,7 +33,7 @@ def fit_network(estimator: NetworkEstimator, train: Corpus, valid: Corpus, fit: 
     device = torch.device(estimator.device)
     gpus = [device.index or 0] if device.type == "cuda" else []
     with _repeatable(fit.seed, settings.threads, gpus):
-        learner = Learner(estimator, _batches(estimator, train, fit.seed), valid, fit)
+        learner = Learner(estimator, estimator.batches(train, fit.seed), valid, fit)
         trainer = lightning.Trainer(
             accelerator=device.type,
             devices=gpus or 1,
@@ -51,13 +51,6 @@ def fit_network(estimator: NetworkEstimator, train: Corpus, valid: Corpus, fit: 
     estimator.network.to(device).eval()
 
 
-def masked_mse(predicted: Tensor, observed: Tensor) -> Tensor:
-    """The mean over targets (the last axis) of the squared error where `observed` is not NaN."""
-    known = ~observed.isnan()
-    squares = torch.where(known, predicted - observed.nan_to_num(), 0).square().flatten(end_dim=-2).sum(dim=0)
-    return (squares / known.flatten(end_dim=-2).sum(dim=0).clamp(min=1)).mean()
-
-
 @contextmanager
 def _repeatable(seed: int, threads: int, gpus: list[int]) -> Iterator[None]:
     """Fix what would make two fits differ, and leave the caller's random state and threads as they were."""
@@ -70,22 +63,6 @@ def _repeatable(seed: int, threads: int, gpus: list[int]) -> Iterator[None]:
         yield
 
 
-def _batches(estimator: NetworkEstimator, train: Corpus, seed: int) -> Windows | Rows:
-    settings, memory = estimator.settings, estimator.memory
-    year = timeaxis.steps_per_year(estimator.spec.step)
-    piece = min(settings.piece_steps, year)
-    if settings.windows == "paper":
-        shape = {"context": year, "scored": year, "piece": None}
-    elif memory is None:
-        shape = {"context": year, "scored": year, "piece": math.ceil(year / round(year / piece))}
-    elif memory:
-        shape = {"context": min(memory, year), "scored": piece, "piece": None}
-    else:
-        size = settings.batch_size * settings.piece_steps
-        return Rows(train, estimator.scaling, size=size, most=settings.max_rows, seed=seed)
-    return Windows(train, estimator.scaling, size=settings.batch_size, seed=seed, **shape)  # type: ignore[arg-type]
-
-
 class Learner(lightning.LightningModule):
     """Trains a copy of an estimator's network. An epoch is the optimiser steps between two validations.
 
@@ -95,7 +72,7 @@ class Learner(lightning.LightningModule):
 
     _PROGRESS = ("carried", "history", "best_weights")
 
-    def __init__(self, estimator: NetworkEstimator, batches: Windows | Rows, valid: Corpus, fit: Fit) -> None:
+    def __init__(self, estimator: NetworkEstimator, batches: Batches, valid: Corpus, fit: Fit) -> None:
         super().__init__()
         self.estimator, self.batches, self.valid, self.job = estimator, batches, valid, fit
         self.settings = estimator.settings
@@ -116,17 +93,11 @@ class Learner(lightning.LightningModule):
     def on_train_epoch_start(self) -> None:
         torch.manual_seed(self.job.seed + 1 + len(self.history))  # dropout goes on alike after a resume
 
-    def training_step(self, batch: Batch) -> Tensor:
-        x, y, spin_up = (None if part is None else torch.as_tensor(part, device=self.device) for part in batch)
-        assert y is not None
-        if spin_up is not None:
-            self.carried = None
-            with torch.no_grad():
-                for part in spin_up.split(1024) if len(spin_up) else ():
-                    _, self.carried = self.network(part, self.carried)
-        predicted, state = self.network(x, self.carried and tuple(part.to(self.device) for part in self.carried))
+    def training_step(self, batch: tuple) -> Tensor:
+        parts = [None if part is None else torch.as_tensor(part, device=self.device) for part in batch]
+        carried = self.carried and tuple(part.to(self.device) for part in self.carried)
+        loss, state = self.estimator.loss(self.network, parts, carried)
         self.carried = state and tuple(part.detach() for part in state)
-        loss = masked_mse(predicted, y)
         self.losses.append(loss.detach())
         return loss
 
@@ -172,7 +143,7 @@ class _Epoch:
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[tuple]:
         settings = self.learner.settings
         first = len(self.learner.history) * settings.validate_every
         for step in range(first, min(first + settings.validate_every, settings.max_steps)):

@@ -1,6 +1,6 @@
 """Fast CPU inference for the networks. Each kernel has a parity test against the torch module that it stands for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numba
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
+_NO_FLOOR = np.float32(-3e38)
+_LANES = 192  # rows computed side by side; a few layers of them fit in the first-level cache
 
 
 def can_replace(module: nn.Module, x: Tensor) -> bool:
@@ -43,6 +45,69 @@ def lstm(module: nn.LSTM, x: Tensor, state: tuple[Tensor, ...] | None) -> tuple[
             _gates(multiply(joined).numpy(), *arrays, t)
         hidden[layer], x = out[-1], out
     return x, (hidden, cell)
+
+
+def modulated(x: Tensor, columns: Sequence[int], modulation: Tensor, layers: Sequence[nn.Linear]) -> Tensor:
+    """`head(relu(second(relu(first(x[..., columns]) * (1 + scale) + shift))))`, for three layers too narrow for a
+    matrix library. `x` is `(day, step, place, feature)`, and `modulation` `(day, place, scales then shifts)`."""
+    # Each has its bias as the first column, and zeros up to a multiple of four inputs.
+    first, second, head = (
+        nn.functional.pad(torch.cat([one.bias[:, None], one.weight], dim=1), (0, -one.in_features % 4)).numpy()
+        for one in layers
+    )
+    rows, daily = (part.contiguous().numpy() for part in (x, modulation))
+    return torch.from_numpy(_modulated(rows, np.array(columns, np.uintp), daily, first, second, head))
+
+
+@numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+def _modulated(
+    x: np.ndarray, columns: np.ndarray, daily: np.ndarray, first: np.ndarray, second: np.ndarray, head: np.ndarray
+) -> np.ndarray:
+    """The steps of one day at a few places lie side by side, so that every loop vectorises."""
+    days, steps, places, _ = x.shape
+    width, abreast, zero = len(first), _LANES // steps, np.float32(0)
+    y = np.empty((days, steps, places, len(head)), np.float32)
+    inputs, out = np.zeros((first.shape[1], _LANES), np.float32), np.zeros((len(head), _LANES), np.float32)
+    hidden, mixed = np.zeros((width + 3, _LANES), np.float32), np.zeros((width + 3, _LANES), np.float32)
+    for day in range(days):
+        for left in range(0, places, abreast):
+            count = min(abreast, places - left)
+            for k in range(np.uintp(len(columns))):
+                column = columns[k]
+                for i in range(np.uintp(count)):
+                    place, lane = np.uintp(left) + i, i * np.uintp(steps)
+                    for t in range(np.uintp(steps)):
+                        inputs[k, lane + t] = x[day, t, place, column]
+            _dense(first, inputs, hidden, _NO_FLOOR)
+            for j in range(width):
+                for i in range(count):
+                    scale, shift = np.float32(1) + daily[day, left + i, j], daily[day, left + i, width + j]
+                    lane = np.uintp(i * steps)
+                    for t in range(np.uintp(steps)):
+                        hidden[j, lane + t] = max(hidden[j, lane + t] * scale + shift, zero)
+            _dense(second, hidden, mixed, zero)
+            _dense(head, mixed, out, _NO_FLOOR)
+            for k in range(len(head)):
+                for i in range(count):
+                    for t in range(steps):
+                        y[day, t, left + i, k] = out[k, i * steps + t]
+    return y
+
+
+@numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+def _dense(weight: np.ndarray, x: np.ndarray, y: np.ndarray, least: np.float32) -> None:
+    """`y = max(weight @ (1, x), least)`, four inputs at a time."""
+    last = weight.shape[1] - 5
+    for j in range(np.uintp(len(weight))):
+        for i in range(_LANES):
+            y[j, i] = weight[j, 0]
+        for start in range(0, last + 1, 4):
+            k0, k1, k2, k3 = np.uintp(start), np.uintp(start + 1), np.uintp(start + 2), np.uintp(start + 3)
+            a, b, c, d = weight[j, k1], weight[j, k2], weight[j, k3], weight[j, start + 4]
+            floor = least if start == last else _NO_FLOOR
+            for i in range(_LANES):
+                total = y[j, i] + (a * x[k0, i] + b * x[k1, i]) + (c * x[k2, i] + d * x[k3, i])
+                y[j, i] = floor if total < floor else total
 
 
 @numba.njit(inline="always", fastmath=_FAST_MATH, error_model="numpy")

@@ -18,24 +18,34 @@ class LSTMSettings(NetworkSettings):
     """Stacked LSTM layers."""
 
 
+class LSTMCore(nn.LSTM):
+    """Its units start with memories from one step to `longest`, after Tallec and Ollivier (2018).
+
+    With torch's own initial gates they forget within a few steps, and truncated gradients barely lengthen that.
+    """
+
+    def __init__(self, features: int, width: int, layers: int, longest: float) -> None:
+        super().__init__(features, width, layers)
+        with torch.no_grad():
+            for layer in range(layers):
+                admit, forget, _, _ = getattr(self, f"bias_hh_l{layer}").chunk(4)
+                forget.copy_(torch.logspace(0, 1, width, base=longest).log())
+                admit.copy_(-forget)
+
+    def advance(self, x: Tensor, state: tuple[Tensor, Tensor] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        if x.shape[1] >= _KERNEL_PLACES and kernels.can_replace(self, x):
+            return kernels.lstm(self, x, state)
+        return self(x, state)
+
+
 class LSTMModule(nn.Module):
     def __init__(self, features: int, targets: int, width: int, layers: int, dropout: float) -> None:
         super().__init__()
-        self.core = nn.LSTM(features, width, layers)
+        self.core = LSTMCore(features, width, layers, _LONGEST_INITIAL_MEMORY)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, targets))
-        # Units start with memories from an hour to weeks, after Tallec and Ollivier (2018). With torch's own
-        # initial gates they forget within hours, and gradients cut at the end of each piece barely lengthen that.
-        with torch.no_grad():
-            for layer in range(layers):
-                admit, forget, _, _ = getattr(self.core, f"bias_hh_l{layer}").chunk(4)
-                forget.copy_(torch.logspace(0, 1, width, base=_LONGEST_INITIAL_MEMORY).log())
-                admit.copy_(-forget)
 
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        if x.shape[1] >= _KERNEL_PLACES and kernels.can_replace(self, x):
-            hidden, state = kernels.lstm(self.core, x, state)
-        else:
-            hidden, state = self.core(x, state)
+        hidden, state = self.core.advance(x, state)
         return self.head(hidden), state
 
 

@@ -1,7 +1,8 @@
 """What all neural estimators share: settings, streaming in cache-sized blocks, and saving."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
 from functools import cached_property
@@ -11,8 +12,10 @@ from typing import Any, ClassVar, Literal, TypeVar
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save
-from torch import nn
+from torch import Tensor, nn
 
+from fluxnets import timeaxis
+from fluxnets.models.batches import Batches, Rows, Windows
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Estimator, Fit
 from fluxnets.settings import Settings
@@ -64,6 +67,14 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def masked_mse(predicted: Tensor, observed: Tensor, weights: Tensor | float = 1) -> Tensor:
+    """The mean over targets (the last axis) of the weighted squared error where `observed` is not NaN."""
+    known = ~observed.isnan()
+    squares = torch.where(known, predicted - observed.nan_to_num(), 0).square() * weights
+    return (squares.flatten(end_dim=-2).sum(dim=0) / known.flatten(end_dim=-2).sum(dim=0).clamp(min=1)).mean()
+
+
+State = tuple[Tensor, ...] | None
 OwnSettings = TypeVar("OwnSettings", bound=NetworkSettings)
 
 
@@ -99,8 +110,39 @@ class NetworkEstimator(Estimator[OwnSettings]):
 
         fit_network(self, train, valid, fit)
 
+    def batches(self, train: Corpus, seed: int) -> Batches:
+        """As little of the record as can change the result."""
+        settings, memory = self.settings, self.memory
+        year = timeaxis.steps_per_year(self.spec.step)
+        piece = min(settings.piece_steps, year)
+        shape: dict[str, Any]
+        if settings.windows == "paper":
+            shape = {"context": year, "scored": year, "piece": None}
+        elif memory is None:
+            shape = {"context": year, "scored": year, "piece": math.ceil(year / round(year / piece))}
+        elif memory:
+            shape = {"context": min(memory, year), "scored": piece, "piece": None}
+        else:
+            size = settings.batch_size * settings.piece_steps
+            return Rows(train, self.scaling, size=size, most=settings.max_rows, seed=seed)
+        return Windows(train, self.scaling, size=settings.batch_size, seed=seed, **shape)
+
+    def loss(self, network: nn.Module, batch: Sequence[Any], state: State) -> tuple[Tensor, State]:
+        """The loss on one of `batches`, given as tensors, and the state to carry to the next."""
+        x, y, spin_up = batch
+        if spin_up is not None:
+            state = None
+            with torch.no_grad():
+                for part in spin_up.split(1024) if len(spin_up) else ():
+                    _, state = network(part, state)
+        predicted, state = network(x, state)
+        return masked_mse(predicted, y), state
+
     def stream(self, x: Any, state: Any = None) -> tuple[Any, Any]:
         """Given a tensor on the device instead of an array, it returns one, and nothing leaves the device."""
+        return self._in_blocks(self.network, x, state)
+
+    def _in_blocks(self, advance: Callable[[Tensor, Any], tuple[Any, Any]], x: Any, state: Any) -> tuple[Any, Any]:
         steps, places = x.shape[:2]
         on_cpu = self.device == "cpu"
         blocks = -(-places // self.block_places) if on_cpu else 1
@@ -117,7 +159,7 @@ class NetworkEstimator(Estimator[OwnSettings]):
             for block, left in enumerate(range(0, places, width)):
                 for start in range(0, steps, length):
                     where = (slice(start, start + length), slice(left, left + width))
-                    y[where], states[block] = self.network((features[where] - x_mean).mul_(x_gain), states[block])
+                    y[where], states[block] = advance((features[where] - x_mean).mul_(x_gain), states[block])
             y.mul_(y_spread).add_(y_mean)
         return y if isinstance(x, torch.Tensor) else y.cpu().numpy(), states
 

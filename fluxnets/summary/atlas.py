@@ -21,6 +21,17 @@ LAYERS: dict[str, tuple[str, Scale, str]] = {
         "spread",
         "Barren and urban land, for which the model was given another class's plant functional type.",
     ),
+    "dissimilarity": (
+        "Dissimilarity (1 is the limit of applicability)",
+        "spread",
+        "How far the monthly climate lies from the most similar tower's. Beyond 1, cross-validation says nothing "
+        "about the error.",
+    ),
+    "ET_excess": (
+        "ET minus precipitation (mm day⁻¹)",
+        "difference",
+        "The long-term water balance. Above zero, ET needs irrigation, groundwater or a river, or else is too high.",
+    ),
 }
 _HISTOGRAM = (
     "Beside each map is the histogram of its values by land area, along the colour scale; dashes mark the median."

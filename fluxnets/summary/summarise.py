@@ -1,14 +1,15 @@
 """`fluxnets summarise`: totals, a report and NetCDF files for products and references."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from fluxnets import storage
 from fluxnets.errors import UserError
-from fluxnets.reports.page import Section, write_page
+from fluxnets.reports.page import Block, Section, write_page
 from fluxnets.summary import accounts, atlas, totals
 from fluxnets.summary.digest import Digest, digest
 from fluxnets.summary.export import export
@@ -20,7 +21,7 @@ from fluxnets.summary.sources import ProductSource
 log = logging.getLogger(__name__)
 Paths = str | Path | Sequence[str | Path]
 # Each takes the digests of one target, and yields blocks. One that yields none is left out.
-_SECTIONS = {
+_SECTIONS: dict[str, Callable[[Sequence[Digest]], Iterable[Block]]] = {
     "inputs": accounts.inputs,
     "annual totals": accounts.annual,
     "months": accounts.monthly,
@@ -30,7 +31,7 @@ _SECTIONS = {
     "correlation of anomalies": atlas.anomalies,
     "ensemble spread": atlas.spreads,
     "correlation of members": accounts.members,
-    "extrapolation": atlas.layers,
+    "how far to trust it": lambda digests: chain(accounts.doubts(digests), atlas.layers(digests)),
 }
 
 

@@ -1,6 +1,6 @@
 """The settings of `fluxnets train`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 from fluxnets import settings
 from fluxnets.errors import UserError, suggest
 from fluxnets.features.spec import expand
-from fluxnets.models.estimator import find
+from fluxnets.models.estimator import find, model_settings
 from fluxnets.settings import Settings, Source
 
 DEFAULT_MODEL = "lstm"
@@ -128,12 +128,6 @@ class TrainSettings(Settings):
         """The settings that affect results. The store and a table of folds count by content, not by path."""
         kept = {key: value for key, value in self.plain.items() if key not in _NOT_OF_THE_RESULT}
         return {**kept, "split": {**kept["split"], "table": None}}
-
-
-def model_settings(model: Mapping[str, Any]) -> Settings:
-    """The validated settings of a model given as its `name` and any of its own keys."""
-    own = {key: value for key, value in model.items() if key != "name"}
-    return settings.validate(find(model["name"]).settings_class, own, under="model")
 
 
 def read_settings(sources: Iterable[Source]) -> TrainSettings:

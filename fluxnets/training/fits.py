@@ -11,10 +11,9 @@ from fluxnets import storage, timeaxis
 from fluxnets.errors import Diverged, UserError
 from fluxnets.models.bundle import MANIFEST, Bundle
 from fluxnets.models.corpus import Corpus
-from fluxnets.models.estimator import Fit, find
+from fluxnets.models.estimator import Fit, find, model_settings
 from fluxnets.models.inference import predict_sites, validation_loss
 from fluxnets.models.scaling import Scaling
-from fluxnets.training.config import model_settings
 from fluxnets.training.setups import Setup
 from fluxnets.training.splits import ROLES
 from fluxnets.training.tracking import record_losses

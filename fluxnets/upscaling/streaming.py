@@ -89,13 +89,13 @@ def stream(
                 valid = engine.fill_missing(x, typical[which])
                 if members[0].spec.remembers:
                     remembered[which] = engine.remember(members[0].spec, x, remembered[which])
-                if ahead >= 0 and all(member.memory == 0 for member in members):
-                    continue  # only the features had to be spun up
+                if ahead >= 0:
+                    states[which] = [one.spin_up(x, state) for one, state in zip(members, states[which], strict=True)]
+                    continue
                 y = engine.empty((len(members), *valid.shape, len(members[0].targets)))
                 for member, estimator in enumerate(members):
                     y[member], states[which][member] = estimator.stream(x, states[which][member])
-                if ahead < 0:
-                    yield Block(which, first, x, y, valid)
+                yield Block(which, first, x, y, valid)
 
 
 class _Source:

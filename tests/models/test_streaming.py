@@ -7,7 +7,7 @@ import torch
 from fluxnets.models import kernels
 from fluxnets.models.bundle import Bundle
 from fluxnets.models.fcn import FCNModule
-from fluxnets.models.fitting import masked_mse
+from fluxnets.models.network import masked_mse
 from tests.support import MODELS
 
 

@@ -32,7 +32,8 @@ def write_product(
     lat, lon = (centres(edge, size, spacing) for edge, size in zip(corner, shape, strict=True))
     first, end = (np.datetime64(start, "M") + np.array([0, months])).astype("datetime64[s]")
     land = np.isfinite(members).any(axis=(0, 1))
-    layout, tiles = Layout(("monthly",), targets, count, first, end, lat, lon, spacing, tile), land_tiles(land, tile)
+    layout = Layout(("monthly",), targets, count, first, end, lat, lon, spacing, tile, {}, 0)
+    tiles = land_tiles(land, tile)
     product, facts = Product(path), {**storage.stamp("product", simulated=True), "model": "made", "features": "none"}
     product.claim(layout, tiles, {"groups": ["monthly"]}, facts, 1)
     mad = np.median(np.abs(members - np.median(members, axis=0)), axis=0)
@@ -45,7 +46,7 @@ def write_product(
             for each in tiles:
                 array[(..., *each.where)] = values[(..., *each.where)]
     for each in tiles:
-        storage.write_json(product.marker(each), {"missing_steps": 0})
+        storage.write_json(product.marker(each), {"missing_steps": 0, "area": 1})
     assert product.finish(["monthly"], tiles)
     return path
 
