@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from fluxnets import reanalysis, timeaxis
+from fluxnets import physics, reanalysis, timeaxis
 from fluxnets.errors import UserError
 from fluxnets.grids.extent import Extent
 from fluxnets.grids.fields import Field, screen
@@ -41,6 +41,8 @@ class _Hours:
             with np.errstate(all="ignore"):  # values in a wrong unit are refused below
                 values = recipe.compute(*map(read, recipe.inputs))
             values = screen(values, recipe.name, 1, str(self.fields[recipe.inputs[-1]]))
+            if recipe.name == "SW_IN":
+                _require_daylight(values, first, grid, str(self.fields[recipe.inputs[0]]))
             yield recipe.name, reanalysis.between_stamps(values, instant=True) if recipe.instant else values
 
 
@@ -84,6 +86,14 @@ def _require_values(field: Field, hours: range) -> None:
         if all(np.isnan(field.read(hour, hour + 1, field.grid)).all() for hour in probes):
             when = timeaxis.start_of(probes[0], "1h")
             raise UserError(f"{field} has stamps but no values around {when}. Set `period` to the days that it holds.")
+
+
+def _require_daylight(values: np.ndarray, first: int, grid: Grid, source: str) -> None:
+    """Refuse W/m² labelled as J/m², which is 3,600 times too dark but within the physical range."""
+    if 0 < np.fmax.reduce(values, axis=None) < 0.5:
+        sun = physics.potential_radiation(np.arange(first, first + len(values) + 1), grid.lat[0], grid.lon[0])
+        if sun.max() > 300:
+            raise UserError(f"{source} stays under 0.5 W/m² with the sun up. If it is in W/m², set its `units` so.")
 
 
 def _is_running_total(field: Field, start: int) -> bool:

@@ -165,3 +165,9 @@ def test_broken_downloads_are_refused(tmp_path, form, share, message):
     file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
     with pytest.raises(UserError, match=f"part0.nc {message}"):
         build_forcing(file.parent, tmp_path / "out")
+
+
+def test_watts_labelled_as_joules_are_refused(met):
+    data = era5(start="2020-06-01", names=["ssrd"])
+    with pytest.raises(UserError, match="with the sun up"):
+        met(data.assign(ssrd=(data.ssrd / 3600).assign_attrs(data.ssrd.attrs)))
