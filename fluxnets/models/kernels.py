@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
+# oneDNN uses AVX-512 on every processor that has it, and MKL, behind `torch.mm`, on Intel's alone. Without AVX-512,
+# oneDNN gains nothing and spends 0.2 ms on each call.
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _NO_FLOOR = np.float32(-3e38)
 _LANES = 192  # rows computed side by side; a few layers of them fit in the first-level cache
 
@@ -22,10 +25,9 @@ def affine(
     weight: Tensor, bias: Tensor, rows: int, activation: Literal["none", "relu"] = "none"
 ) -> Callable[[Tensor], Tensor]:
     """A function for `activation(x @ weight.T + bias)`, tuned for inputs of `rows` rows."""
-    if not torch.backends.mkldnn.is_available():
+    if not _ONEDNN:
         finish = torch.relu_ if activation == "relu" else lambda y: y
         return lambda x: finish(nn.functional.linear(x, weight, bias))
-    # oneDNN uses AVX-512 on every processor that has it. MKL, behind `torch.mm`, does so on Intel's alone.
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
     multiply = torch.ops.mkldnn._linear_pointwise.default
     return lambda x: multiply(x, packed, bias, activation, [], "")

@@ -73,8 +73,7 @@ def test_the_tcn_sees_exactly_its_receptive_field(trained):
 @pytest.mark.parametrize("onednn", [True, False])
 @pytest.mark.parametrize(("width", "layers", "gain"), [(64, 1, 1), (21, 2, 1), (32, 1, 50)])
 def test_the_lstm_kernel_matches_torch(width, layers, gain, onednn, monkeypatch):
-    if not onednn:
-        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    monkeypatch.setattr(kernels, "_ONEDNN", onednn and torch.backends.mkldnn.is_available())
     torch.manual_seed(0)
     module, x = torch.nn.LSTM(5, width, layers), gain * torch.randn(300, 70, 5)
     state = tuple(torch.randn(2, layers, 70, width))
