@@ -73,5 +73,21 @@ def calibrate(sites: Sequence[np.ndarray]) -> Interval | None:
         [[np.average(v[part], weights=weights[part]) for part in parts] for v in (predicted, errors)]
     )
     shape = Interval(knots.tolist(), np.maximum(usual, 1e-3 * usual.max() + 1e-12).tolist())
-    factor = np.quantile(errors / shape.around(predicted), LEVEL, weights=weights, method="inverted_cdf")
+    scores = errors / shape.around(predicted)
+    level = _level_for_a_new_site(scores, weights, [pairs.shape[1] for pairs in sites])
+    factor = np.quantile(scores, level, weights=weights, method="inverted_cdf")
     return Interval(shape.predicted, [float(factor * width) for width in shape.half_width])
+
+
+def _level_for_a_new_site(scores: np.ndarray, weights: np.ndarray, counts: Sequence[int]) -> float:
+    """The quantile of the other sites' scores that holds `LEVEL` of a site's own, on average.
+
+    It lies above `LEVEL` where few sites differ much, since a new one may then be worse than them all.
+    """
+    order = np.argsort(scores)
+    below_all = np.r_[0, weights[order].cumsum()][np.searchsorted(scores[order], scores, "right")]
+    below_own = [
+        np.searchsorted(np.sort(own), own, "right") / len(own) for own in np.split(scores, np.cumsum(counts)[:-1])
+    ]
+    ranks = (below_all - np.concatenate(below_own)) / (len(counts) - 1)
+    return float(np.quantile(ranks, LEVEL, weights=weights, method="inverted_cdf").clip(LEVEL, 1))

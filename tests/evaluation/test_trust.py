@@ -49,3 +49,13 @@ def test_southern_summers_meet_northern_ones():
     seasons = np.cos(np.arange(12) * np.pi / 6)[None, :, None]
     north, south = applicability.aligned(np.concatenate([seasons, -seasons]), np.array([40, -40]))
     np.testing.assert_allclose(south, north, atol=1e-12)
+
+
+def test_a_dozen_sites_with_errors_of_their_own_still_cover_new_ones():
+    rng = np.random.default_rng(0)
+
+    def sites(count):
+        return [np.stack([1 + rng.normal() + 0.2 * rng.normal(size=24), np.ones(24)]) for _ in range(count)]
+
+    covered = [intervals.calibrate(sites(12)).covers(np.hstack(sites(50))).mean() for _ in range(300)]
+    assert 0.88 < np.mean(covered) < 0.92
