@@ -1,21 +1,21 @@
-# The design of paper.yaml cut down to some 20 minutes on 2 cores, for towers with gauge rain and EVI but no LST.
+# The design of paper.yaml cut down for 2 cores, and for towers with gauge rain and EVI but no LST.
 # The choice among trials is made fold by fold.
 sweep:
   models:
     - linear
-    - {name: xgboost, learning_rate: 0.1}
-    - fcn
-    - {name: lstm, width: 32, batch_size: 16, max_steps: 960, patience: 3}
-    - {name: tcn, width: 16, batch_size: 8, max_steps: 960, validate_every: 120, patience: 3}
+    - {name: xgboost, learning_rate: 0.15, patience: 5}
+    - {name: fcn, width: 32, layers: 2, max_steps: 900, validate_every: 300}
+    - {name: lstm, width: 32, batch_size: 16, max_steps: 480, validate_every: 240}
+    - {name: tcn, width: 16, batch_size: 8, max_steps: 480, validate_every: 240}
   features:
     - [met]
     - [met, prec, EVI]
 search:
-  trials: 3
+  trials: 2
   top: 2
   space:
-    xgboost: {depth: [4, 6, 8], min_child_weight: [5, 200]}
-    fcn: {width: [32, 64], dropout: [0, 0.2], learning_rate: [0.001, 0.003]}
-    lstm: {dropout: [0, 0.2], learning_rate: [0.005, 0.01]}
-    tcn: {dropout: [0, 0.1], learning_rate: [0.003, 0.01]}
+    xgboost: {depth: [4, 8]}
+    fcn: {learning_rate: [0.003, 0.01]}
+    lstm: {learning_rate: [0.005, 0.015]}
+    tcn: {learning_rate: [0.003, 0.01]}
 targets: [ET]

@@ -15,6 +15,7 @@ from fluxnets.summary.digest import Digest
 from fluxnets.summary.sources import ProductSource
 from fluxnets.summary.totals import printed
 from fluxnets.upscaling.diagnostics import describe_totals
+from fluxnets.upscaling.product import Product
 
 _MUCH = 0.05  # of a product's land
 
@@ -133,7 +134,7 @@ def members(digests: Sequence[Digest]) -> Iterator[Block]:
 def doubts(digests: Sequence[Digest]) -> Iterator[Block]:
     for source in (digest.source for digest in digests):
         if isinstance(source, ProductSource):
-            yield f"{source.name}, over all its own land. {'. '.join(describe_totals(source.product.data.attrs))}."
+            yield f"{source.name}, over all its own land. {'. '.join(describe_totals(Product(source.path).attrs))}."
 
 
 def _series(axis: Axes, groups: "pd.api.typing.SeriesGroupBy", number: int, name: str) -> None:

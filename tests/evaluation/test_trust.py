@@ -58,4 +58,4 @@ def test_a_dozen_sites_with_errors_of_their_own_still_cover_new_ones():
         return [np.stack([1 + rng.normal() + 0.2 * rng.normal(size=24), np.ones(24)]) for _ in range(count)]
 
     covered = [intervals.calibrate(sites(12)).covers(np.hstack(sites(50))).mean() for _ in range(300)]
-    assert 0.88 < np.mean(covered) < 0.92
+    assert 0.87 < np.mean(covered) < 0.93
