@@ -19,6 +19,8 @@ _HOMES = {
     "estimate_upscaling": "upscaling.upscale",
     "open_product": "upscaling.product",
     "summarise": "summary.summarise",
+    "benchmark": "studies.plumber.benchmark",
+    "submit_benchmark": "studies.plumber.benchmark",
     "submit_train": "slurm.submit",
     "submit_upscale": "slurm.submit",
     "status": "slurm.status",

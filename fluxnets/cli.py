@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -245,7 +245,42 @@ def summarise(
     _show(fluxnets.summarise(products, out, reference or (), land_fraction, netcdf=not skip_netcdf))
 
 
-submit = app.command(App(name="submit", help="Run train or upscale as Slurm job arrays.", sort_key=8))
+@Parameter(name="*")
+@dataclass(frozen=True)
+class BenchmarkOptions:
+    towers: Path
+    """The tower store, best at the towers' own step."""
+    out: Path
+    """The folder for the runs, the metrics and the report."""
+    models: str | None = None
+    """Only these benchmarks, with commas between."""
+    corrected: bool = False
+    """Learn and score LE and H as corrected for the energy balance."""
+    wind: float | None = None
+    """Score only steps with more wind than this, in m/s."""
+    names: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    """A land model's own variable, as LE=NAME. May be repeated."""
+    config: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    """A YAML file or key=value setting, such as folds=null or train.lstm.model.width=128. May be repeated."""
+
+    def sources(self) -> list[Any]:
+        given = {key: value for key in ("models", "corrected", "wind") if (value := getattr(self, key))}
+        return [*self.config, *(f"names.{name}" for name in self.names), given]
+
+
+@app.command(sort_key=8)
+def benchmark(*outputs: Path, options: BenchmarkOptions) -> None:
+    """Set land models against empirical and physical benchmarks, as PLUMBER2 does.
+
+    Parameters
+    ----------
+    outputs
+        Land-model NetCDF: a folder for each model, or files. Without any, the benchmarks are ranked alone.
+    """
+    _show(fluxnets.benchmark(options.towers, options.out, outputs, *options.sources()))
+
+
+submit = app.command(App(name="submit", help="Run train, upscale or benchmark as Slurm job arrays.", sort_key=9))
 
 
 @submit.command(name="train")
@@ -280,7 +315,21 @@ def submit_upscale(
         print(*lines, sep="\n")
 
 
-@app.command(sort_key=9)
+@submit.command(name="benchmark")
+def submit_benchmark(*outputs: Path, options: BenchmarkOptions, slurm: SlurmOptions = _DEFAULT_SLURM) -> None:
+    """Submit each benchmark's unfinished tasks, and a job that scores and reports after them.
+
+    Parameters
+    ----------
+    outputs
+        Land-model NetCDF: a folder for each model, or files.
+    """
+    lines = fluxnets.submit_benchmark(options.towers, options.out, outputs, *options.sources(), **asdict(slurm))
+    if slurm.dry_run:
+        print(*lines, sep="\n")
+
+
+@app.command(sort_key=10)
 def status(path: Path, /) -> None:
     """Show which tasks are done, running or failed, and why.
 

@@ -5,14 +5,16 @@ import math
 import numba
 import numpy as np
 
+from fluxnets.variables import ET_PER_LE
+
 SOLAR_CONSTANT = 1361.0  # W/m² (Kopp and Lean 2011)
 _J2000 = 262980.0  # noon on 1 January 2000, in hours since 1970
 _TURN = 2 * math.pi
 
 
 def saturation_vapour_pressure(celsius: np.ndarray) -> np.ndarray:
-    """In hPa, over water (Magnus form; Alduchov and Eskridge 1996)."""
-    return 6.1094 * np.exp(17.625 * celsius / (celsius + 243.04))
+    """In hPa, over water (Magnus form; Alduchov and Eskridge 1996). It takes tensors too."""
+    return 6.1094 * math.e ** (17.625 * celsius / (celsius + 243.04))
 
 
 def vpd_from_humidity(celsius: np.ndarray, percent: np.ndarray) -> np.ndarray:
@@ -23,6 +25,22 @@ def vpd_from_humidity(celsius: np.ndarray, percent: np.ndarray) -> np.ndarray:
 def vpd_from_dew_point(celsius: np.ndarray, dew_point: np.ndarray) -> np.ndarray:
     """Vapour pressure deficit in hPa from the dew point in °C."""
     return np.maximum(saturation_vapour_pressure(celsius) - saturation_vapour_pressure(dew_point), 0)
+
+
+def relative_humidity(celsius: np.ndarray, vpd: np.ndarray) -> np.ndarray:
+    """In %, from the deficit in hPa."""
+    return (100 - 100 * vpd / saturation_vapour_pressure(celsius)).clip(0, 100)
+
+
+def specific_humidity(celsius: np.ndarray, vpd: np.ndarray, kilopascals: np.ndarray) -> np.ndarray:
+    """In kg/kg."""
+    vapour = (saturation_vapour_pressure(celsius) - vpd).clip(min=0)
+    return 0.622 * vapour / (10 * kilopascals - 0.378 * vapour)
+
+
+def makkink(celsius: np.ndarray, shortwave: np.ndarray) -> np.ndarray:
+    """Potential evaporation in mm/h (de Bruin 1987). Δ / (Δ + γ) is nearly linear in temperature, and taken so."""
+    return 0.65 * ET_PER_LE * (0.4 + 0.0145 * celsius).clip(0.05, 0.95) * shortwave.clip(min=0)
 
 
 def evi(red: np.ndarray, nir: np.ndarray, blue: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ _LAND_SPACING = 0.1
 
 
 def _relative_humidity(celsius: np.ndarray, dew_point: np.ndarray) -> np.ndarray:
-    return 100 * (1 - physics.vpd_from_dew_point(celsius, dew_point) / physics.saturation_vapour_pressure(celsius))
+    return physics.relative_humidity(celsius, physics.vpd_from_dew_point(celsius, dew_point))
 
 
 def _not_negative(values: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import fluxnets
@@ -29,6 +31,26 @@ def world(tmp_path_factory):
     fluxnets.ingest(files.towers, folder / "towers.zarr")
     fluxnets.build_forcing(files.grids, folder / "forcing.zarr")
     return SimpleNamespace(files=files, towers=folder / "towers.zarr", forcing=folder / "forcing.zarr")
+
+
+@pytest.fixture(scope="session")
+def windy(world, tmp_path_factory):
+    """Five of the simulated towers with wind, pressure and the energy balance's terms.
+
+    The first has no NEE, and no flags for LE; the last has no longwave radiation.
+    """
+    folder, rng = tmp_path_factory.mktemp("windy"), np.random.default_rng(0)
+    sites = pd.read_csv(world.files.towers / "sites.csv")[:5]
+    sites.to_csv(folder / "sites.csv", index=False)
+    for number, site in enumerate(sites["SITE_ID"]):
+        table = pd.read_parquet(world.files.towers / f"{site}.parquet")
+        table = table.assign(WS_F=rng.gamma(3, 1, len(table)), PA_F=rng.normal(97, 0.5, len(table)), G_F_MDS=5.0)
+        table = table.assign(LW_IN_F=280 + 4 * table["TA_F"], NETRAD=5 + 1.25 * (table["LE_F_MDS"] + table["H_F_MDS"]))
+        lacking = {0: ["NEE_VUT_REF", "NEE_VUT_REF_QC", "LE_F_MDS_QC"], 4: ["LW_IN_F"]}.get(number, [])
+        table.drop(columns=lacking).to_parquet(folder / f"{site}.parquet")
+    store = tmp_path_factory.mktemp("windy_store") / "towers.zarr"
+    fluxnets.ingest(folder, store, workers=1)
+    return store
 
 
 @pytest.fixture(scope="session")

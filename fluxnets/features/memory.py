@@ -1,13 +1,15 @@
 """The feature group `memory`: moving averages of the drivers and water deficits, carried from block to block."""
 
+from collections import defaultdict
+
 import numba
 import numpy as np
 
-from fluxnets.features.spec import DEFICITS, FeatureSpec, averaged, deficit_drivers
+from fluxnets import physics
+from fluxnets.features.spec import DEFICITS, FeatureSpec, averaged, deficit_drivers, windowed
 from fluxnets.timeaxis import HOURS
-from fluxnets.variables import ET_PER_LE
 
-State = tuple[np.ndarray, np.ndarray, np.ndarray]
+State = tuple[np.ndarray, ...]
 
 
 def remember(spec: FeatureSpec, x: np.ndarray, state: State | None = None) -> State:
@@ -18,14 +20,34 @@ def remember(spec: FeatureSpec, x: np.ndarray, state: State | None = None) -> St
     sizes = np.array([size for _, size in stores], np.float64)
     places = x.shape[1]
     fresh = (np.zeros((places, len(means))), np.zeros(len(means)), np.tile(sizes / 2, (places, 1)))
-    mean, weight, deficit = (part.copy() for part in state) if state else fresh
+    mean, weight, deficit = (part.copy() for part in state[:3]) if state else fresh
     if means:
         sources, columns, half_lives = (np.array(part) for part in zip(*means, strict=True))
         _average(x, sources, columns, 1 - 0.5 ** (hours / half_lives), mean, weight)
     if stores:
-        drivers = np.array([column(name) for name in deficit_drivers(spec.names)])
-        _drain(x, drivers, np.array([number for number, _ in stores]), sizes, float(hours), deficit)
-    return mean, weight, deficit
+        celsius, light, rain = (x[..., column(name)] for name in deficit_drivers(spec.names))
+        columns = np.array([number for number, _ in stores])
+        _drain(x, physics.makkink(celsius, light), rain, columns, sizes, float(hours), deficit)
+    return mean, weight, deficit, *_windows(spec, x, state[3:] if state else ())
+
+
+def _windows(spec: FeatureSpec, x: np.ndarray, histories: State) -> list[np.ndarray]:
+    """Fill in the means over days gone by, and return what is still needed of each source. The first step stands for
+    all before it."""
+    spans = defaultdict(list)
+    for column, name in enumerate(spec.names):
+        if found := windowed(name):
+            near, far = (round(days * 24 / HOURS[spec.step]) for days in (found[1] - 1, found[2]))
+            spans[spec.names.index(found[0])].append((column, near, max(far, near + 1)))
+    kept = []
+    for number, (source, own) in enumerate(spans.items()):
+        reach = max(far for _, _, far in own)
+        joined = np.concatenate([histories[number] if histories else x[:1, :, source].repeat(reach, 0), x[..., source]])
+        sums = joined.cumsum(axis=0, dtype=np.float64)
+        for column, near, far in own:
+            x[..., column] = (sums[reach - near :][: len(x)] - sums[reach - far :][: len(x)]) / (far - near)
+        kept.append(joined[-reach:])
+    return kept
 
 
 @numba.njit(cache=True, nogil=True)
@@ -45,15 +67,18 @@ def _average(
 
 @numba.njit(cache=True, nogil=True)
 def _drain(
-    x: np.ndarray, drivers: np.ndarray, columns: np.ndarray, sizes: np.ndarray, hours: float, deficit: np.ndarray
+    x: np.ndarray,
+    potential: np.ndarray,
+    rain: np.ndarray,
+    columns: np.ndarray,
+    sizes: np.ndarray,
+    hours: float,
+    deficit: np.ndarray,
 ) -> None:
-    """The mm missing from a bucket that rain fills, and that evaporates at Makkink's rate times its fullness."""
+    """The mm missing from a bucket that rain fills, and that evaporates at the potential rate times its fullness."""
     for t in range(len(x)):
         for i in range(x.shape[1]):
-            celsius, light, rain = x[t, i, drivers[0]], x[t, i, drivers[1]], x[t, i, drivers[2]]
-            share = min(max(0.4 + 0.0145 * celsius, 0.05), 0.95)  # Δ / (Δ + γ), nearly linear in temperature
-            demand = 0.65 * share * max(light, 0) * ET_PER_LE * hours
             for k in range(len(sizes)):
-                lost = (sizes[k] - deficit[i, k]) * min(demand / sizes[k], 1)
-                deficit[i, k] = max(deficit[i, k] + lost - max(rain, 0) * hours, 0)
+                lost = (sizes[k] - deficit[i, k]) * min(potential[t, i] * hours / sizes[k], 1)
+                deficit[i, k] = max(deficit[i, k] + lost - max(rain[t, i], 0) * hours, 0)
                 x[t, i, columns[k]] = deficit[i, k]

@@ -1,20 +1,25 @@
 """The one function that turns drivers into model inputs, for a tower or for many grid cells."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from fluxnets import timeaxis
+from fluxnets import physics, timeaxis
 from fluxnets.features import gaps
 from fluxnets.features.kernels import NUMBA, Array, Kernels
-from fluxnets.features.spec import PFT_FEATURES, FeatureSpec, is_remembered
+from fluxnets.features.spec import DERIVED, PFT_FEATURES, FeatureSpec, is_remembered
 from fluxnets.timeaxis import HOURS, Step
 from fluxnets.variables import BORROWED_PFTS, IGBP, PFTS, describe
 
 # The share of a period that must be known for its mean: to be a step of the model, or to be spread over finer steps.
 _WHOLE_SHARE, _SPREAD_SHARE = 0.8, 0.4
+_FORMULAE: dict[str, Callable[..., Array]] = {
+    "RH": physics.relative_humidity,
+    "QAIR": physics.specific_humidity,
+    "PET": physics.makkink,
+}
 _PFT_OF_CLASS = np.full(256, -1)
 for _number, (_pft, _classes) in enumerate(PFTS.items()):
     _borrowers = [name for name, lender in BORROWED_PFTS.items() if lender == _pft]
@@ -79,6 +84,8 @@ def prepare(
         if isinstance(driver, Series):
             driver = _at_model_step(spec, name, driver, places, first, stop, kernels)
         columns[name] = driver
+    for name in DERIVED.keys() & set(spec.names):
+        columns[name] = _FORMULAE[name](*(columns[source] for source in DERIVED[name]))
     x = kernels.empty((stop - first, len(places.lat), len(spec.names)))
     for number, name in enumerate(spec.names):
         x[:, :, number] = 0 if is_remembered(name) else columns[name]

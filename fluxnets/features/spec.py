@@ -17,6 +17,8 @@ GROUPS = {
 }
 # These follow from time and place alone; a column of the same name is never used.
 COMPUTED = ("SW_IN_POT", "dSW_IN_POT", "SOLAR_HOUR", "lat", "lon", *PFT_FEATURES)
+# These are computed from other drivers, step by step, so that they mean the same at every tower and on a grid.
+DERIVED = {"RH": ("TA", "VPD"), "QAIR": ("TA", "VPD", "PA"), "PET": ("TA", "SW_IN")}
 MEMORY = "memory"  # the group that is derived from the other features
 HALF_LIVES = ("1d", "7d", "30d", "180d")
 DEFICITS = {"DEFICIT_50": 50.0, "DEFICIT_300": 300.0}  # mm that each bucket holds: topsoil, and a deep root zone
@@ -27,7 +29,7 @@ def expand(names: Iterable[str]) -> tuple[str, ...]:
     """Group and single names as single names, each once, with what any memory feature is derived from."""
     singles = [single for name in names for single in GROUPS.get(name, (name,))]
     remembered = [name for name in singles if is_remembered(name)]
-    sources = [found[0] for name in remembered if (found := averaged(name))]
+    sources = [found[0] for name in remembered if (found := averaged(name) or windowed(name) or normal(name))]
     if DEFICITS.keys() & singles and not deficit_drivers(singles):
         sources += DEFICIT_DRIVERS
     plain = list(dict.fromkeys(name for name in (*singles, *sources) if name != MEMORY and name not in remembered))
@@ -49,8 +51,25 @@ def averaged(name: str) -> tuple[str, int] | None:
     return (found[1], int(found[2]) * (24 if found[3] == "d" else 1)) if found else None
 
 
+def windowed(name: str) -> tuple[str, int, int] | None:
+    """The source and the days back of a mean such as `P_mean8to30d`. Day 1 is the last 24 hours."""
+    found = re.fullmatch(r"(.+)_mean([1-9]\d*)to([1-9]\d*)d", name)
+    return (found[1], int(found[2]), int(found[3])) if found and int(found[2]) <= int(found[3]) <= 365 else None
+
+
+def normal(name: str) -> tuple[str, str] | None:
+    """The source and kind of a name such as `TA_normal` or `LAI_range`: the mean and span of the monthly cycle."""
+    source, _, kind = name.rpartition("_")
+    return (
+        (source, kind)
+        if kind in ("normal", "range") and source.removesuffix(REANALYSIS_SUFFIX) in (*VARIABLES, *DERIVED)
+        else None
+    )
+
+
 def is_remembered(name: str) -> bool:
-    return name in DEFICITS or averaged(name) is not None
+    """Whether a feature depends on other steps than its own."""
+    return name in DEFICITS or bool(averaged(name) or windowed(name) or normal(name))
 
 
 def deficit_drivers(names: Sequence[str]) -> list[str]:
@@ -70,7 +89,12 @@ class FeatureSpec:
     @property
     def drivers(self) -> tuple[str, ...]:
         """The features that a tower or forcing store must supply."""
-        return tuple(name for name in self.names if name not in COMPUTED and not is_remembered(name))
+        own = [name for name in self.names if name not in COMPUTED and not is_remembered(name)]
+        return tuple(dict.fromkeys(driver for name in own for driver in DERIVED.get(name, (name,))))
+
+    @property
+    def has_normals(self) -> bool:
+        return any(map(normal, self.names))
 
     @property
     def remembers(self) -> bool:

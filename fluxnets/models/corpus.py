@@ -9,7 +9,7 @@ import numpy as np
 from fluxnets import storage
 from fluxnets.errors import UserError
 from fluxnets.features.spec import FeatureSpec
-from fluxnets.models.sites import SiteData, load_site
+from fluxnets.models.sites import MaxFlag, SiteData, load_site
 from fluxnets.towers.store import TowerStore
 
 # Shared by every fit in a process. The key is the content's checksum, so nothing stale can be served.
@@ -35,7 +35,7 @@ class Corpus:
     store: TowerStore
     spec: FeatureSpec
     targets: tuple[str, ...]
-    max_flag: int
+    max_flag: MaxFlag
     checksums: Mapping[str, str]  # of each site's data, as `remember` gives them
     cache_bytes: int
     #: Which steps of a site belong here, when a split cuts through time; by default all.

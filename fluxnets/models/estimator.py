@@ -23,6 +23,14 @@ BUILT_IN = {
     "tcn": "fluxnets.models.tcn.TCN",
     "multiscale": "fluxnets.models.multiscale.Multiscale",
     "blend": "fluxnets.models.blend.Blend",
+    "forest": "fluxnets.models.forest.Forest",
+    "1lin": "fluxnets.models.linear.OneLinear",
+    "2lin": "fluxnets.models.linear.TwoLinear",
+    "3km27": "fluxnets.models.clusters.Clusters",
+    "6km729": "fluxnets.models.clusters.SixClusters",
+    "6km729lag": "fluxnets.models.clusters.LaggedClusters",
+    "penman_monteith": "fluxnets.models.physical.PenmanMonteith",
+    "manabe": "fluxnets.models.physical.Manabe",
 }
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
@@ -44,6 +52,10 @@ class Estimator(ABC, Generic[OwnSettings]):
     search_space: ClassVar[dict[str, tuple[Any, ...]]] = {}
     #: Whether it computes on `device`. Its `stream` must then take and return torch tensors there, as well as arrays.
     uses_gpu: ClassVar[bool] = False
+    #: Whether `fit` needs validation data.
+    stops_early: ClassVar[bool] = True
+    #: The only targets that it can give; by default any.
+    predicts: ClassVar[tuple[str, ...] | None] = None
 
     def __init__(
         self, settings: OwnSettings, spec: FeatureSpec, targets: tuple[str, ...], scaling: Scaling, device: str = "cpu"

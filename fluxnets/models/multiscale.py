@@ -66,7 +66,8 @@ class MultiscaleModule(nn.Module):
         self.noon, self.spread = float(scaling.x_mean[self.clock]), 1 / float(scaling.x_gain[self.clock] or 1)
         plain = [name for name in spec.names if name != CLOCK and not is_remembered(name)]
         self.plain = [spec.names.index(name) for name in plain]
-        self.hourly = self.plain + [spec.names.index(n) for n in memory_of(plain, own.half_lives) if own.half_lives]
+        recent = memory_of(plain, own.half_lives) if own.half_lives else []
+        self.hourly = self.plain + [spec.names.index(name) for name in recent if name in spec.names]
         self.energy = Energy.of(spec, targets, scaling) if own.energy_share else None
         self.core = LSTMCore(3 * len(plain), own.width, 1, _LONGEST_INITIAL_MEMORY)
         self.dropout = nn.Dropout(own.dropout)

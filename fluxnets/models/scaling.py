@@ -1,10 +1,11 @@
 """The means and spreads by which features and targets are standardised."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from fluxnets.errors import UserError, listing
 from fluxnets.features.spec import PFT_FEATURES
 from fluxnets.models.corpus import Corpus
 
@@ -21,8 +22,10 @@ class Scaling:
     @classmethod
     def of(cls, train: Corpus) -> "Scaling":
         """From the training sites alone. A feature that is constant over them scales to zero."""
-        x_mean, x_spread = _moments(data.x[data.lead :][data.real] for data in train)
-        y_mean, y_spread = _moments(data.y[data.counted] for data in train)
+        of_x, of_y = zip(*(data.moments for data in train), strict=True)
+        (x_mean, x_spread), (y_mean, y_spread) = _pooled(of_x), _pooled(of_y)
+        if lacking := [name for name, mean in zip(train.targets, y_mean, strict=True) if np.isnan(mean)]:
+            raise UserError(f"No training site of this fold has {listing(lacking)}. Add sites, or drop that target.")
         varies = x_spread > 1e-6 * np.abs(x_mean)
         x_spread[np.isin(train.spec.names, PFT_FEATURES)] = 1  # standardising would blow up a rare class
         x_gain = np.divide(1, x_spread, out=np.zeros_like(x_spread), where=varies)
@@ -38,14 +41,9 @@ class Scaling:
         return scaled * self.y_spread + self.y_mean
 
 
-def _moments(blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and standard deviation of each column over all blocks, ignoring NaN."""
-    parts = []
-    for block in blocks:
-        columns = np.ascontiguousarray(block.T, dtype=np.float64)
-        known = ~np.isnan(columns)
-        columns[~known] = 0
-        parts.append([known.sum(axis=1), columns.sum(axis=1), np.square(columns).sum(axis=1)])
-    count, total, squares = np.sum(parts, axis=0)
+def _pooled(moments: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation of each column over all sites."""
+    count, total, squares = np.sum(moments, axis=0)
+    count[count == 0] = np.nan
     mean = total / count
     return mean.astype(np.float32), np.sqrt(np.maximum(squares / count - mean**2, 0)).astype(np.float32)

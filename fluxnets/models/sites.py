@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from fluxnets import timeaxis
 from fluxnets.errors import UserError, suggest
-from fluxnets.features import gaps, memory
+from fluxnets.features import gaps, memory, normals
 from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
 from fluxnets.features.spec import FeatureSpec
+from fluxnets.models import regression
 from fluxnets.timeaxis import HOURS
 from fluxnets.towers.store import TowerStore
 from fluxnets.variables import (
@@ -25,6 +28,7 @@ from fluxnets.variables import (
     describe,
 )
 
+MaxFlag = int | Literal["measured"]
 SHORTEST_YEAR_DAYS = 360  # a record this long can be replayed as its own spin-up
 _REAL_SPIN_UP_SHARE = 0.9
 
@@ -49,10 +53,37 @@ class SiteData:
     y: np.ndarray
     real: np.ndarray
 
-    @property
+    @cached_property
     def counted(self) -> np.ndarray:
         """The rows of `x` and `y` with at least one target."""
-        return np.flatnonzero(~np.isnan(self.y).all(axis=1))
+        return np.flatnonzero(~np.isnan(self.y).all(axis=1)).astype(np.int32)
+
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The count, sum and sum of squares `(3, column)` of the real features, and of the targets."""
+        return _moments(self.x[self.lead :][self.real]), _moments(self.y[self.counted])
+
+    @cached_property
+    def products(self) -> np.ndarray:
+        """The sums for a regression of each target."""
+        sums, ranges = regression.empty_sums(1, self.x.shape[1], self.y.shape[1])
+        regression.add_products(self.x, self.y, np.zeros(len(self.x), np.int32), sums, ranges)
+        return sums[0]
+
+
+def _moments(block: np.ndarray) -> np.ndarray:
+    columns = np.ascontiguousarray(block.T, dtype=np.float64)
+    known = ~np.isnan(columns)
+    columns[~known] = 0
+    return np.array([known.sum(axis=1), columns.sum(axis=1), np.square(columns).sum(axis=1)])
+
+
+def monthly_means(x: np.ndarray, first: int, step: str) -> np.ndarray:
+    """`(month, column)` of `x` `(time, column)`, which has no gaps; NaN for a month that it lacks."""
+    month = timeaxis.index_of(timeaxis.start_of(first + np.arange(len(x)), step), "1MS") % 12
+    counts = np.bincount(month, minlength=12)
+    sums = np.reshape([np.bincount(month, column, 12) for column in x.T], (-1, 12))
+    return (sums / np.where(counts, counts, np.nan)).T
 
 
 def check_offered(store: TowerStore, role: str, names: Iterable[str], also: Iterable[str] = ()) -> None:
@@ -79,7 +110,7 @@ def place_of(store: TowerStore, site: str) -> Places:
 
 
 def load_site(
-    store: TowerStore, site: str, spec: FeatureSpec, targets: Sequence[str] = (), max_flag: int = 1
+    store: TowerStore, site: str, spec: FeatureSpec, targets: Sequence[str] = (), max_flag: MaxFlag = 1
 ) -> SiteData:
     """Prepare a site, or raise `UnusableSite`. The features do not depend on the targets."""
     place, igbp = place_of(store, site), store.sites.at[site, "igbp"]
@@ -108,6 +139,11 @@ def load_site(
     for number, name in enumerate(targets):
         values = _target(store, site, name, start + low, start + high, max_flag)
         y[year:, number] = np.where(real[low:high], values, np.nan)
+    if spec.has_normals:
+        for column, value in normals.of_months(
+            spec, monthly_means(x[low:high], start + low, spec.step)[:, None]
+        ).items():
+            x[:, column] = value
     x = np.concatenate([*(x[low + a : low + b] for a, b in stretches), x[low:high]])
     if spec.remembers:
         memory.remember(spec, x[:, None])
@@ -144,10 +180,11 @@ def _driver(store: TowerStore, site: str, spec: FeatureSpec, name: str, start: i
     return Series(values, first, step)
 
 
-def _target(store: TowerStore, site: str, name: str, first: int, stop: int, max_flag: int) -> np.ndarray:
+def _target(store: TowerStore, site: str, name: str, first: int, stop: int, max_flag: MaxFlag) -> np.ndarray:
     source = name
     if name in FROM_LATENT_HEAT and not np.isnan(store.read(site, FROM_LATENT_HEAT[name], first, stop)).all():
         source = FROM_LATENT_HEAT[name]
     if HOURS[store.resolution(site, source)] > HOURS[store.step]:  # a daily mean repeated is no hourly observation
         raise UnusableSite(f"its {source} has a step of {store.resolution(site, source)}, coarser than the store's")
-    return store.read(site, source, first, stop, max_flag) * np.float32(1 if source == name else ET_PER_LE)
+    worst = store.best_flag(site, source) if max_flag == "measured" else max_flag
+    return store.read(site, source, first, stop, worst) * np.float32(1 if source == name else ET_PER_LE)

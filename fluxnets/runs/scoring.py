@@ -19,6 +19,8 @@ def paired_series(run: Run) -> Iterator[SiteSeries]:
         for row, site in enumerate(observed["site"].values):
             values = observed[target].variable[row].values
             known = np.flatnonzero(~np.isnan(values))
+            if not len(known):
+                continue
             span = slice(known[0], known[-1] + 1)
             yield SiteSeries(
                 site, target, first + span.start, values[span], predicted[target].variable[row, span].values

@@ -13,7 +13,7 @@ from fluxnets.slurm import commands
 from fluxnets.slurm.commands import Job
 
 log = logging.getLogger(__name__)
-_STAGES = ("search", "folds", "scoring", "upscale")
+_STAGES = ("search", "folds", "scoring", "upscale", "benchmark")
 _OWN_OPTIONS = ("--array", "-a", "--output", "-o", "--wait", "-W", "--wrap", "--clusters", "-M")
 
 

@@ -98,6 +98,22 @@ def submit_upscale(
     return _see_through(root, lines, wait and not dry_run)
 
 
+def submit_after(
+    runs: Sequence[Path], page: Path, stage: str, arguments: list[str], sbatch: Sequence[str], wait: bool, dry_run: bool
+) -> list[str]:
+    """Submit the script named `stage`, which writes `page`, as one job that waits for the queued jobs of `runs`."""
+    folder, before = slurm_folder(page.parent), page.stat().st_mtime_ns if page.exists() else None
+    waiting = [job for run in runs for job in arrays.still_queued(slurm_folder(run))[0]]
+    lines = arrays.submit_chain(folder, [Array(stage, arguments, {0: []})], waiting, sbatch, None, dry_run)
+    if wait and not dry_run:
+        for run in runs:
+            _see_through(run, lines, wait)
+        arrays.wait_for(folder)
+        if not page.exists() or page.stat().st_mtime_ns == before:
+            raise UserError(f"The jobs have ended without writing {page}. The logs are in {folder}.")
+    return lines
+
+
 def _see_through(root: Path, lines: list[str], wait: bool) -> list[str]:
     if not lines:
         log.info("Nothing to submit: every task of %s is done or in the queue", root)

@@ -9,7 +9,7 @@ import numpy as np
 from fluxnets import timeaxis
 from fluxnets.errors import UserError, listing
 from fluxnets.timeaxis import HOURS, Step
-from fluxnets.towers import checks, derive, resample
+from fluxnets.towers import checks, closure, derive, resample
 from fluxnets.towers.record import Reading, Record, Series
 from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, describe
 
@@ -57,11 +57,12 @@ def assemble(readings: list[Reading], step: Step, period: tuple[int, int] | None
         return None
     if not merged:
         raise UserError(f"{towers[0].file} covers too little of any {step} step. Choose a finer --step.")
+    merged |= closure.corrected(merged)
     notes += _disagreements(offers)
     for name, series in merged.items():
         made = [part for part in series.conversion.split(", ") if part.startswith(derive.MARK)]
-        if made and name in ("VPD", "SW_IN"):
-            notes.append(f"{name} {'in gaps ' if len(offers[name]) > 1 else ''}{made[0]}")
+        if made and name in ("VPD", "SW_IN", "LE_CORR"):
+            notes.append(f"{name} {'in gaps ' if len(offers.get(name, ())) > 1 else ''}{made[0]}")
     if +outliers:
         notes.append(f"out of range: {listing(f'{name} ({count})' for name, count in (+outliers).items())}")
     if unused := [reading.file for reading in readings if has_flux(reading) and HOURS[reading.step] > HOURS[step]]:

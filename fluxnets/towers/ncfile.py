@@ -76,14 +76,23 @@ def time_of(data: xr.Dataset) -> xr.DataArray | None:
 
 def stamps_of(time: xr.DataArray, file: str) -> np.ndarray:
     """A time variable as ascending datetime64, to the nearest minute."""
+    return checked(decoded(time, file), file)
+
+
+def decoded(time: xr.DataArray, file: str) -> np.ndarray:
+    """Times as datetime64, to the nearest minute. Those of a calendar without leap days keep their dates."""
     try:
-        times = xr.coders.CFDatetimeCoder(use_cftime=False).decode(time.variable).values
+        if str(time.attrs.get("calendar")).lower() in ("noleap", "365_day"):
+            dates = xr.coders.CFDatetimeCoder(use_cftime=True).decode(time.variable).values
+            times = np.array([date.isoformat() for date in dates], "datetime64[us]")
+        else:
+            times = xr.coders.CFDatetimeCoder(use_cftime=False).decode(time.variable).values
     except (ValueError, OverflowError) as error:
         raise UserError(
             f"{file} has times that are not dates between {YEARS[0]} and {YEARS[1]} in the standard calendar. "
             f"Check the values, units and calendar of '{time.name}'."
         ) from error
-    return checked((times + np.timedelta64(30, "s")).astype("datetime64[m]"), file)
+    return (times + np.timedelta64(30, "s")).astype("datetime64[m]")
 
 
 def checked(times: np.ndarray, file: str) -> np.ndarray:

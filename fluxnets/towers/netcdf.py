@@ -15,7 +15,7 @@ from fluxnets.towers.record import NotTowerData, Offer
 from fluxnets.variables import describe
 
 SITE_CODE = re.compile(r"(?<![A-Za-z0-9])[A-Z]{2}-[A-Za-z0-9]{3}(?![A-Za-z0-9])")
-_SUFFIXES = (".nc", ".nc4", ".cdf")
+SUFFIXES = (".nc", ".nc4", ".cdf")
 _SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _LARGEST_MEMBER = 2**29  # bytes; a zip's member is read into memory
 _GRID = "is a grid, not one site. Give it to `fluxnets forcing`."
@@ -35,14 +35,14 @@ def offers(path: Path) -> list[Offer] | None:
     if signature.startswith(b"PK") and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             members = [one for one in archive.infolist() if not one.is_dir() and "__MACOSX" not in one.filename]
-        if not members or not all(member.filename.lower().endswith(_SUFFIXES) for member in members):
+        if not members or not all(member.filename.lower().endswith(SUFFIXES) for member in members):
             return None
         if any(member.file_size > _LARGEST_MEMBER for member in members):
             raise NotTowerData(
                 f"{path.name} holds NetCDF files too large to read in place. Unpack it if it is of sites."
             )
         return [offer for member in members for offer in _offers(NetCDF(path, member.filename))]
-    return _offers(NetCDF(path)) if signature in _SIGNATURES or path.suffix.lower() in _SUFFIXES else None
+    return _offers(NetCDF(path)) if signature in _SIGNATURES or path.suffix.lower() in SUFFIXES else None
 
 
 def _offers(file: NetCDF) -> list[Offer]:
@@ -72,7 +72,7 @@ def _offers(file: NetCDF) -> list[Offer]:
             )
         ncfile.intervals(data, time, str(file), ends=layout.ends)  # so that a file of years is skipped
         read = partial(sitefile.read, file, layout, str(time.name))
-        return [Offer(_site(file, data), read, has_flux, ncfile.facts_of(data))]
+        return [Offer(site_of(file, data), read, has_flux, ncfile.facts_of(data))]
 
 
 def _places(variable: xr.DataArray, time: xr.DataArray) -> int:
@@ -84,7 +84,7 @@ def _is_observed(data: xr.Dataset) -> bool:
     return marked or any(name in data.attrs for name in (*_SITE_ATTRIBUTES, "PALS_dataset_name"))
 
 
-def _site(file: NetCDF, data: xr.Dataset) -> str:
+def site_of(file: NetCDF, data: xr.Dataset) -> str:
     """The site's code from the attributes or the file's name; else its name."""
     stem = Path(file.member or file.path).stem
     codes = [str(data.attrs.get(name, "")).strip() for name in _SITE_ATTRIBUTES] + SITE_CODE.findall(stem)

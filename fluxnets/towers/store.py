@@ -41,6 +41,13 @@ class TowerStore:
         first, stop = timeaxis.index_of(bounds, self.step)
         return int(first), int(stop)
 
+    def has(self, site: str, name: str) -> bool:
+        return name in self._provenance[site]
+
+    def best_flag(self, site: str, name: str) -> Flag:
+        """MEASURED where the site's flags tell measured values from filled ones, else GOOD."""
+        return Flag.GOOD if self._provenance[site].get(name, {}).get("filled") is None else Flag.MEASURED
+
     def resolution(self, site: str, name: str) -> timeaxis.Step:
         """The step at which a site's variable really varies: daily rain in an hourly store gives '1D'."""
         return timeaxis.as_step(self._provenance[site].get(name, {}).get("resolution", self.step))

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fluxnets import timeaxis
 from fluxnets.evaluation import applicability, intervals
 from fluxnets.evaluation.intervals import Interval
-from fluxnets.models.sites import SiteData
+from fluxnets.models.sites import SiteData, monthly_means
 from fluxnets.runs.trust import Trust
 from fluxnets.training import folds
 from fluxnets.training.setups import Setup
@@ -81,6 +80,4 @@ def _pairs(setup: Setup, data: SiteData, predicted: np.ndarray) -> dict[tuple[st
 
 def _climate(data: SiteData, columns: list[int], step: str) -> np.ndarray:
     """`(month, feature)`. The spin-up year counts too, so that every month is there."""
-    month = timeaxis.index_of(timeaxis.start_of(data.first - data.lead + np.arange(len(data.x)), step), "1MS") % 12
-    counts = np.maximum(np.bincount(month, minlength=12), 1)
-    return np.array([np.bincount(month, data.x[:, column], 12) / counts for column in columns]).reshape(-1, 12).T
+    return np.nan_to_num(monthly_means(data.x[:, columns], data.first - data.lead, step))

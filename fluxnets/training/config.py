@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from fluxnets import settings
-from fluxnets.errors import UserError, suggest
+from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import expand
 from fluxnets.models.estimator import find, model_settings
 from fluxnets.settings import Settings, Source
@@ -28,6 +28,8 @@ class SiteSettings(Settings):
     """Use only these sites, even if they failed a check."""
     exclude: Names = ()
     """Leave these sites out."""
+    partial: bool = False
+    """Keep a site that has only some of the targets."""
 
 
 class SplitSettings(Settings):
@@ -41,6 +43,8 @@ class SplitSettings(Settings):
     """For the method `table`: a file with the columns SITE_ID and FOLD, and YEAR if it assigns site-years."""
     distance: float = Field(default=0.05, ge=0)
     """Towers within this many degrees of each other share a fold."""
+    validation: bool = True
+    """Without it, a model that needs none trains on all but its test data."""
     seed: NonNegativeInt = 0
     """Chooses the folds. It is apart from the models' seed, so that all runs on a store share their folds."""
 
@@ -91,8 +95,8 @@ class TrainSettings(Settings):
     """Groups (met, prec, rs, pft, memory) and single variables."""
     targets: Names = Field(("ET",), min_length=1)
     """ET, LE, H, NEE, GPP or any other variable of the store."""
-    max_flag: int = Field(1, ge=0, le=5)
-    """A target counts where its quality flag is at most this."""
+    max_flag: Annotated[int, Field(ge=0, le=5)] | Literal["measured"] = 1
+    """A target counts where its quality flag is at most this. `measured` is 0 at a site that has such flags, else 1."""
     day_share: float = Field(0.5, gt=0, le=1)
     """The share of a day's steps that must be valid for the day to be scored."""
     sites: SiteSettings = SiteSettings()
@@ -143,6 +147,8 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
     for name in config.search.space:
         find(name)
     space = {model["name"]: _space(model, config.search) for model in chosen} if config.search.trials > 1 else {}
+    for model in models:
+        _check_suits(model["name"], config)
     is_sweep = len(models) * len(feature_sets) > 1
     table = config.split.table and _absolute(config.split.table)
     resolved = {
@@ -155,6 +161,14 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
         "split": config.split.model_copy(update={"table": table}),
     }
     return config.model_copy(update=resolved)
+
+
+def _check_suits(name: str, config: TrainSettings) -> None:
+    kind = find(name)
+    if kind.predicts and (others := [target for target in config.targets if target not in kind.predicts]):
+        raise UserError(f"targets: {name} cannot give {listing(others)}. Choose from: {listing(kind.predicts)}.")
+    if not config.split.validation and (kind.stops_early or config.search.trials > 1):
+        raise UserError(f"split.validation: {name if kind.stops_early else 'a search'} needs it. Leave it on.")
 
 
 def _chosen_models(config: TrainSettings) -> list[dict[str, Any]]:

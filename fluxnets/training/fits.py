@@ -74,8 +74,8 @@ def predict_test_data(setup: Setup, device: str, rank: int, fold: int, trial: in
             np.save(draft / f"{corpus.sites.index(data.name)}.npy", predicted)
 
 
-def fit(setup: Setup, device: str, trial: int, fold: int) -> float:
-    """Fit and save one trial on one fold, unless it is there, and return its validation loss."""
+def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
+    """Fit and save one trial on one fold, unless it is there, and return its validation loss if it has one."""
     folder = setup.fit_folder(trial, fold)
     if folder.exists():
         return storage.read_json(folder / MANIFEST)["facts"]["validation_loss"]
@@ -89,15 +89,16 @@ def fit(setup: Setup, device: str, trial: int, fold: int) -> float:
     seed = int(np.random.SeedSequence([setup.config.seed, fold]).generate_state(1)[0]) >> 1
     with record_losses(setup, trial, fold) as record:
         estimator.fit(parts["train"], parts["valid"], Fit(seed, scratch, record))
-    loss = validation_loss(estimator, parts["valid"])
-    if not math.isfinite(loss):
+    loss = validation_loss(estimator, parts["valid"]) if setup.split.stopping else None
+    if loss is not None and not math.isfinite(loss):
         raise Diverged(f"The validation loss of {model['name']} is {loss}. Check the model's settings.")
     sites = {role: part.sites for role, part in parts.items()}
     facts = {"sites": sites, "validation_loss": loss, "night_share": _night_shares(setup, parts["train"])}
     Bundle(model["name"], estimator, corpus.store.simulated, facts).save(folder)
     shutil.rmtree(scratch)
     label = f"{setup.name or model['name']}, {f'trial {trial}, ' * setup.searches}fold {fold}"
-    log.info("%s: validation loss %.4f after %.0f s", label, loss, time.monotonic() - started)
+    if loss is not None:
+        log.info("%s: validation loss %.4f after %.0f s", label, loss, time.monotonic() - started)
     return loss
 
 

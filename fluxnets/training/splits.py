@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -61,6 +61,11 @@ class Split:
 
 def make_split(corpus: Corpus, chosen: pd.DataFrame, settings: SplitSettings) -> Split:
     """`chosen` is the store's site table for the sites asked for, usable or not."""
+    split = _deal(corpus, chosen, settings)
+    return split if settings.validation else replace(split, stopping=0)
+
+
+def _deal(corpus: Corpus, chosen: pd.DataFrame, settings: SplitSettings) -> Split:
     given = read_fold_table(Path(settings.table), chosen.index) if settings.table else None
     if given is not None and "year" in given:
         table = given[given["site"].isin(corpus.sites)]

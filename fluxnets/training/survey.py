@@ -9,7 +9,7 @@ import pandas as pd
 
 from fluxnets import physics, progress, timeaxis
 from fluxnets.errors import UserError, listing, suggest
-from fluxnets.features.spec import COMPUTED, GROUPS, MEMORY, FeatureSpec
+from fluxnets.features.spec import COMPUTED, DERIVED, GROUPS, MEMORY, FeatureSpec, expand
 from fluxnets.models.corpus import Corpus, remember
 from fluxnets.models.sites import SiteData, UnusableSite, check_offered, driver_resolution, load_site, place_of
 from fluxnets.towers.store import TowerStore
@@ -36,7 +36,11 @@ def survey(config: TrainSettings) -> Survey:
     spec, targets = FeatureSpec(config.inputs, store.step), tuple(dict.fromkeys(config.targets))
     if not spec.names:
         raise UserError("features: memory is derived from other features. Add some, such as met.")
-    check_offered(store, "feature", spec.drivers, also=[*GROUPS, MEMORY, *COMPUTED])
+    if unused := [name for name in expand(config.features) if name not in spec.names]:
+        log.warning(
+            "%s has fixed inputs, %s, and takes no %s", config.model["name"], listing(spec.names, 12), listing(unused)
+        )
+    check_offered(store, "feature", spec.drivers, also=[*GROUPS, MEMORY, *COMPUTED, *DERIVED])
     check_offered(store, "target", targets)
     for target in targets:
         if same := [n for n in spec.names if FROM_LATENT_HEAT.get(n, n) == FROM_LATENT_HEAT.get(target, target)]:
@@ -56,7 +60,7 @@ def survey(config: TrainSettings) -> Survey:
         for site in progress.track(usable, "Reading sites", len(usable)):
             try:
                 data = load_site(store, site, spec, targets, config.max_flag)
-                rows[site] |= _counts(store, data, targets, config.max_flag)
+                rows[site] |= _counts(store, data, targets, config)
                 checksums[site] = remember(data, cache_bytes)
             except UnusableSite as reason:
                 rows[site] = {"left_out": str(reason)}
@@ -93,10 +97,11 @@ def _resolutions(store: TowerStore, sites: list[str], spec: FeatureSpec) -> dict
     }
 
 
-def _counts(store: TowerStore, data: SiteData, targets: tuple[str, ...], max_flag: int) -> dict[str, float]:
+def _counts(store: TowerStore, data: SiteData, targets: tuple[str, ...], config: TrainSettings) -> dict[str, float]:
     valid = ~np.isnan(data.y[data.lead :])
-    if lacking := [name for name, has in zip(targets, valid.any(axis=0), strict=True) if not has]:
-        raise UnusableSite(f"no {', '.join(lacking)} with a flag of {max_flag} or better")
+    lacking = [name for name, has in zip(targets, valid.any(axis=0), strict=True) if not has]
+    if len(lacking) >= (len(targets) if config.sites.partial else 1):
+        raise UnusableSite(f"no {', '.join(lacking)} with a flag of {config.max_flag} or better")
     place = place_of(store, data.name)
     bounds = timeaxis.to_hours(timeaxis.edges(data.first, data.first + len(valid), store.step)) - place.utc_offset
     night = physics.potential_radiation(bounds, place.lat, place.lon)[:, 0] == 0

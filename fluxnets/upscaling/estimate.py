@@ -50,7 +50,7 @@ def estimate(job: Upscaling, numbers: list[int]) -> Estimate:
     for members in ensembles:
         for stretch in (sample._replace(stop=first + 1), sample):  # the first compiles and loads
             started = time.perf_counter()
-            for block in streaming.stream(work.forcing, [members], cells.places, [stretch], engine):
+            for block in streaming.stream(work.forcing, [members], cells.places, [stretch], engine, stretch[:2]):
                 engine.get(block.y[0, -1])
         pace = (time.perf_counter() - started) / (sample.stop - first) / len(cells.places.lat)
         memory = streaming.longest_memory(members)

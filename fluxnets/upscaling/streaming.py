@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.features import normals
 from fluxnets.features.kernels import Array
 from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
 from fluxnets.features.spec import FeatureSpec
@@ -67,15 +68,24 @@ def block_length(forcing: ForcingStore, step: timeaxis.Step, cells: int, engine:
 
 
 def stream(
-    forcing: ForcingStore, ensembles: Sequence[Ensemble], places: Places, stretches: Sequence[Stretch], engine: Engine
+    forcing: ForcingStore,
+    ensembles: Sequence[Ensemble],
+    places: Places,
+    stretches: Sequence[Stretch],
+    engine: Engine,
+    climate: tuple[int, int] | None = None,
 ) -> Iterator[Block]:
-    """Each ensemble's predictions for the stretches that count. The next stretch is read while one is computed."""
+    """Each ensemble's predictions for the stretches that count. The next stretch is read while one is computed.
+
+    Normals come from the steps of `climate`, by default the whole forcing.
+    """
     source = _Source(forcing, [members[0].spec for members in ensembles], places, engine)
     memories = [longest_memory(members) for members in ensembles]
     # Through a long gap the models see average conditions, which keeps their state finite.
     typical = [np.mean([member.scaling.x_mean for member in members], axis=0) for members in ensembles]
     states: list[list[Any]] = [[None] * len(members) for members in ensembles]
     remembered: list[Any] = [None] * len(ensembles)
+    constants = [_normals(forcing, members[0].spec, places, engine, climate) for members in ensembles]
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(source.read, stretches[0])
         for number, (first, stop, ahead) in enumerate(stretches):
@@ -87,6 +97,8 @@ def stream(
                     continue  # too long before the period for this model to remember
                 x = prepare(members[0].spec, drivers, places, first, stop, engine)
                 valid = engine.fill_missing(x, typical[which])
+                for column, values in constants[which].items():
+                    x[:, :, column] = engine.put(values)
                 if members[0].spec.remembers:
                     remembered[which] = engine.remember(members[0].spec, x, remembered[which])
                 if ahead >= 0:
@@ -96,6 +108,23 @@ def stream(
                 for member, estimator in enumerate(members):
                     y[member], states[which][member] = estimator.stream(x, states[which][member])
                 yield Block(which, first, x, y, valid)
+
+
+def _normals(
+    forcing: ForcingStore, spec: FeatureSpec, places: Places, engine: Engine, period: tuple[int, int] | None
+) -> dict[int, np.ndarray]:
+    """The columns that describe each cell's climate, from a pass of their own over the forcing."""
+    if not spec.has_normals:
+        return {}
+    source, length = _Source(forcing, [spec], places, engine), block_length(forcing, spec.step, len(places.lat), engine)
+    totals: list[Array] = [0, 0]
+    for stretch in schedule(forcing, spec.step, period or forcing.period(spec.step), 0, length):
+        x = prepare(spec, source.at_cells(source.read(stretch)), places, *stretch[:2], engine)
+        valid = engine.fill_missing(x, np.zeros(len(spec.names), np.float32))
+        months = timeaxis.index_of(timeaxis.edges(stretch.first, stretch.stop - 1, spec.step), "1MS") % 12
+        totals = [held + new for held, new in zip(totals, engine.add_up(x[None], valid, months, 12), strict=True)]
+    sums, counts = map(engine.get, totals)
+    return normals.of_months(spec, sums[:, 0] / np.where(counts, counts, np.nan)[..., None])
 
 
 class _Source:

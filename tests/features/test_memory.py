@@ -49,3 +49,14 @@ def test_blocks_do_not_change_it():
     for start in range(0, 500, 37):
         state = remember(SPEC, pieces[start : start + 37], state)
     np.testing.assert_array_equal(pieces, whole)
+
+
+@pytest.mark.parametrize("block", [50, 7000])
+def test_means_over_days_gone_by_match_pandas(block):
+    spec = FeatureSpec(expand(["P_mean1to7d", "P_mean8to30d", "TA_mean31to90d"]), "1h")
+    x, state = np.random.default_rng(0).random((7000, 2, 5), np.float32), None
+    for start in range(0, 7000, block):
+        state = remember(spec, x[start : start + block], state)
+    for column, source, near, far in ((2, 0, 0, 7), (3, 0, 7, 30), (4, 1, 30, 90)):
+        expected = pd.DataFrame(x[..., source]).rolling(24 * (far - near)).mean().shift(24 * near)
+        np.testing.assert_allclose(x[2200:, :, column], expected[2200:], 1e-5)

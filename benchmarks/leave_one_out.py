@@ -1,0 +1,77 @@
+"""Leave-one-site-out for 1lin, 2lin and 3km27, on one core: `fluxnets.train` against refitting with scikit-learn.
+
+    python benchmarks/leave_one_out.py TOWERS.zarr FOLDER
+
+fluxnets is timed from the store to finished runs on disk. scikit-learn starts from arrays in memory, clusters once for
+all fluxes, and writes nothing.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.linear_model import LinearRegression
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+import fluxnets
+from fluxnets import tasks
+from fluxnets.evaluation.metrics import compare
+from fluxnets.runs.folder import Run
+from fluxnets.runs.scoring import paired_series
+from fluxnets.studies.plumber.hierarchy import hierarchy
+from fluxnets.studies.plumber.options import BenchmarkSettings
+from fluxnets.towers.store import TowerStore
+from fluxnets.training.survey import survey
+
+MODELS = ("1lin", "2lin", "3km27")
+
+
+def regress(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
+    known = ~np.isnan(y.T)
+    return np.column_stack([LinearRegression().fit(x[k], y[k, n]).predict(new) for n, k in enumerate(known)])
+
+
+def refit(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+    scaler = StandardScaler().fit(x)
+    x, new = scaler.transform(x), scaler.transform(new)
+    means, clustered = KMeans(27, random_state=0).fit(x), np.empty((len(new), y.shape[1]))
+    clusters = means.predict(new)
+    for k in np.unique(clusters):
+        clustered[clusters == k] = regress(x[means.labels_ == k], y[means.labels_ == k], new[clusters == k])
+    return [regress(x[:, :1], y, new[:, :1]), regress(x[:, :2], y, new[:, :2]), clustered]
+
+
+def nse(observed: np.ndarray, predicted: np.ndarray) -> float:
+    known = np.isfinite(observed + predicted)
+    return compare(observed[known], predicted[known]).nse
+
+
+def main(towers: str, folder: str) -> None:
+    tasks.keep_freed_memory()
+    Path(folder).mkdir(parents=True)
+    options = BenchmarkSettings(models=MODELS, workers=1)
+    configs = [one.config for one in hierarchy(TowerStore(towers), Path(folder), options)]
+    started = time.perf_counter()
+    runs = [Run(fluxnets.train(config.plain)) for config in configs]
+    ours = time.perf_counter() - started
+
+    sites = [(data.x[data.counted], data.y[data.counted]) for data in survey(configs[-1]).corpus]
+    started, predicted = time.perf_counter(), []
+    for number, (new, _) in enumerate(sites):
+        x, y = map(np.concatenate, zip(*sites[:number], *sites[number + 1 :], strict=True))
+        predicted.append(refit(x, y, new))
+    theirs = time.perf_counter() - started
+
+    print(f"fluxnets {ours:.1f} s, scikit-learn {theirs:.1f} s, ratio {theirs / ours:.1f}")
+    for number, (name, run) in enumerate(zip(MODELS, runs, strict=True)):
+        own = [nse(one.observed, one.predicted) for one in paired_series(run) if one.target == "LE"]
+        plain = [nse(y[:, 0], found[number][:, 0]) for (_, y), found in zip(sites, predicted, strict=True)]
+        print(f"{name}: median NSE for LE {np.median(own):.3f}, with scikit-learn {np.median(plain):.3f}")
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main(*sys.argv[1:])

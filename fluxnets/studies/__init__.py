@@ -1,0 +1,1 @@
+"""Whole workflows, composed from the layers below."""

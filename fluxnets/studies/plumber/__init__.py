@@ -1,0 +1,1 @@
+"""PLUMBER2: land models against out-of-sample empirical and physical benchmarks."""

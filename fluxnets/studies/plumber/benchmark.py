@@ -1,0 +1,117 @@
+"""`fluxnets benchmark`: train the hierarchy, score it beside land models, and report."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fluxnets import settings, storage
+from fluxnets.errors import UserError, listing
+from fluxnets.reports.page import write_page
+from fluxnets.runs.folder import Run
+from fluxnets.slurm import submit
+from fluxnets.studies.plumber.hierarchy import NAMES, Benchmark, hierarchy
+from fluxnets.studies.plumber.options import BenchmarkSettings
+from fluxnets.studies.plumber.outputs import LandModel, find_models
+from fluxnets.studies.plumber.report import Report
+from fluxnets.studies.plumber.scoring import score
+from fluxnets.towers.store import TowerStore
+from fluxnets.training.train import train
+
+log = logging.getLogger(__name__)
+Paths = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class _Study:
+    store: TowerStore
+    options: BenchmarkSettings
+    benchmarks: list[Benchmark]
+    outputs: list[Path]
+    land_models: list[LandModel]
+
+    @classmethod
+    def plan(cls, towers: str | Path, out: Path, outputs: Paths, sources: Sequence[settings.Source]) -> "_Study":
+        """Check everything that can be checked before hours of training."""
+        options, store = settings.validate(BenchmarkSettings, settings.merge(sources)), TowerStore(towers)
+        if out.is_file() or (out / ".zgroup").exists() or (out / "run.json").exists():
+            raise UserError(f"{out} is a file, a store or a run. Give --out a folder of its own.")
+        for name in (*["LE_CORR"] * options.corrected, *["WS"] * bool(options.wind)):
+            if name not in store.variables:
+                source = "It needs NETRAD and G, or the network's own. " * (name == "LE_CORR")
+                raise UserError(f"No site in {towers} has {name}. {source}Do without that option.")
+        paths = [Path(path) for path in ([outputs] if isinstance(outputs, str | Path) else outputs)]
+        land_models = find_models(paths, list(store.sites.index), options.names)
+        for model in land_models:
+            if model.name in NAMES:
+                raise UserError(f"The land model {model.name} has a benchmark's name. Rename its folder or files.")
+            for site, fluxes in model.variables.items():
+                for flux in fluxes:
+                    model.read(site, flux)
+        benchmarks = list(hierarchy(store, out, options))
+        if not land_models and not any(one.config for one in benchmarks):
+            raise UserError(f"No benchmark can be run on {towers}: {listing((one.skipped for one in benchmarks), 3)}.")
+        return cls(store, options, benchmarks, paths, land_models)
+
+    @property
+    def configs(self) -> dict[str, dict[str, Any]]:
+        return {one.name: one.config.plain for one in self.benchmarks if one.config}
+
+
+def benchmark(
+    towers: str | Path, out: str | Path, outputs: Paths = (), *configs: settings.Source, **options: Any
+) -> pd.DataFrame:
+    """Set land-model `outputs` against benchmarks trained out of sample on `towers`, and return their ranking.
+
+    `configs` (YAML paths, `key=value` texts) and `options` are `BenchmarkSettings`. `out` gets `report.html`,
+    `metrics.csv`, `normalised.csv`, and under `runs/` each benchmark as an ordinary run, which later calls reuse.
+    """
+    out = Path(out)
+    study = _Study.plan(towers, out, outputs, [*configs, options])
+    runs = {name: Run.finished(train(config)) for name, config in study.configs.items()}
+    tables = score(study.store, runs, study.land_models, study.options)
+    if tables.metrics.empty:
+        raise UserError(
+            f"No model shares a valid step with the fluxes in {towers}. Check the periods and the wind filter."
+        )
+    report = Report(study.store, study.options, study.benchmarks, study.land_models, tables)
+    for caution in report.cautions():
+        log.warning("%s", caution)
+    label = {"data": "simulated"} if study.store.simulated else {}
+    keys = ["model", "site", "flux", "metric"]
+    out.mkdir(parents=True, exist_ok=True)
+    with storage.lock(out / "metrics.csv"):
+        storage.write_table(out / "metrics.csv", tables.metrics[[*keys, "value"]].assign(**label))
+        storage.write_table(out / "normalised.csv", report.normalised[[*keys, "dNMV", "iNMV"]].assign(**label))
+        storage.write_table(out / "means.csv", tables.means.assign(**label))
+        write_page(out / "report.html", "Land models against benchmarks", report.sections())
+    log.info("The report is %s", out / "report.html")
+    return report.overview().assign(**label)
+
+
+def submit_benchmark(
+    towers: str | Path,
+    out: str | Path,
+    outputs: Paths = (),
+    *configs: settings.Source,
+    sbatch: Sequence[str] = (),
+    at_once: int | None = None,
+    wait: bool = False,
+    dry_run: bool = False,
+    **options: Any,
+) -> list[str]:
+    """Submit each benchmark as `submit_train` does, then a job that scores them; return the sbatch commands."""
+    out = Path(out).absolute()
+    study = _Study.plan(towers, out, outputs, [*configs, options])
+    slurm: dict[str, Any] = {"sbatch": sbatch, "at_once": at_once, "dry_run": dry_run}
+    lines = [line for config in study.configs.values() for line in submit.submit_train(config, **slurm)]
+    config = out / "slurm" / "benchmark.yaml"
+    if not dry_run:
+        storage.write_text(config, settings.to_yaml(study.options.model_dump(mode="json")))
+    arguments = [f"--towers={study.store.path.absolute()}", f"--out={out}", f"--config={config}"]
+    arguments += [str(path.absolute()) for path in study.outputs]
+    runs = [Path(config["run"]) for config in study.configs.values()]
+    return lines + submit.submit_after(runs, out / "report.html", "benchmark", arguments, sbatch, wait, dry_run)

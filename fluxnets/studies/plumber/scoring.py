@@ -1,0 +1,137 @@
+"""Every model at every site, as the tables that the report is drawn from."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fluxnets import physics, progress, timeaxis
+from fluxnets.evaluation import plumber
+from fluxnets.runs.folder import Run
+from fluxnets.studies.plumber.alignment import Tower, moved
+from fluxnets.studies.plumber.hierarchy import REFERENCES
+from fluxnets.studies.plumber.options import BenchmarkSettings
+from fluxnets.studies.plumber.outputs import LandModel, Series
+from fluxnets.towers.store import TowerStore
+from fluxnets.variables import ET_PER_LE, Flag
+
+log = logging.getLogger(__name__)
+_COLUMNS = {
+    "metrics": ["model", "site", "flux", "metric", "value", *REFERENCES],
+    "means": ["model", "site", "flux", "step", "n", "modelled", "observed"],
+    "rules": ["site", "flux", "rule", "n"],
+    "shifts": ["model", "site", "steps_late"],
+    "water": ["site", "igbp", "dryness", "evaporated"],
+}
+
+
+class Tables(NamedTuple):
+    """Beside a model's `value`, `metrics` has those of the reference benchmarks on the very same steps."""
+
+    metrics: pd.DataFrame
+    means: pd.DataFrame
+    rules: pd.DataFrame
+    shifts: pd.DataFrame
+    water: pd.DataFrame
+
+
+class _Compared(NamedTuple):
+    model: str
+    step: str
+    observed: np.ndarray
+    modelled: np.ndarray
+    references: dict[str, np.ndarray]
+
+
+def score(
+    store: TowerStore, runs: Mapping[str, Run], models: Sequence[LandModel], options: BenchmarkSettings
+) -> Tables:
+    stores = {name: xr.open_zarr(run.predictions, chunks=None) for name, run in runs.items()}
+    rows: dict[str, list[tuple]] = defaultdict(list)
+    sites = store.sites.index[store.sites["problem"] == ""]
+    for tower in (Tower(store, site) for site in progress.track(sites, "Scoring sites", len(sites))):
+        shifts = {model.name: _shift(tower, model) for model in models}
+        rows["shifts"] += [(name, tower.site, steps) for name, steps in shifts.items() if steps]
+        rows["water"].append((tower.site, store.sites.at[tower.site, "igbp"], *_budyko(tower, options.variables["LE"])))
+        windy = tower.read("WS") > options.wind if options.wind else True
+        for flux, variable in options.variables.items():
+            worst = store.best_flag(tower.site, variable)
+            observed = np.where(windy, tower.read(variable, worst), np.nan)
+            if not (count := np.isfinite(observed).sum()):
+                continue
+            rows["rules"].append((tower.site, flux, "measured" if worst == Flag.MEASURED else "good", count))
+            benchmarks = _predictions(tower, stores, variable)
+            references = {name: benchmarks[name] for name in REFERENCES if name in benchmarks}
+            compared = [_Compared(name, store.step, observed, y, references) for name, y in benchmarks.items()]
+            for model in models:
+                if series := model.read(tower.site, flux):
+                    if (modelled := tower.on_steps(series)) is not None:
+                        modelled = moved(modelled, shifts[model.name])
+                        compared.append(_Compared(model.name, store.step, observed, modelled, references))
+                    elif not options.wind:
+                        compared.append(_coarse(tower, model.name, variable, series, references))
+            for table, row in _score(tower.site, flux, compared):
+                rows[table].append(row)
+    for model, site, steps in rows["shifts"]:
+        log.warning("%s at %s is shifted in time by %+d steps. It is scored with that undone.", model, site, steps)
+    return Tables(**{name: pd.DataFrame(rows[name], columns=columns) for name, columns in _COLUMNS.items()})
+
+
+def _score(site: str, flux: str, compared: Sequence[_Compared]) -> Iterator[tuple[str, tuple]]:
+    known_before: dict[tuple, dict[str, float]] = {}  # most models share their steps, and so the references' metrics
+    for model, step, observed, modelled, references in compared:
+        known = np.isfinite(observed + modelled + sum(references.values()))
+        if known.sum() < 2:
+            continue
+        steps, found = (step, np.packbits(known).tobytes()), {}
+        for name, values in {**references, model: modelled}.items():
+            if (name, steps) not in known_before:
+                known_before[name, steps] = plumber.metrics(observed[known], values[known])
+            found[name] = known_before[name, steps]
+        for metric, value in found[model].items():
+            others = (found[name][metric] if name in references else np.nan for name in REFERENCES)
+            yield "metrics", (model, site, flux, metric, value, *others)
+        means = (values[known].mean(dtype=np.float64) for values in (modelled, observed))
+        yield "means", (model, site, flux, step, known.sum(), *means)
+
+
+def _predictions(tower: Tower, stores: Mapping[str, xr.Dataset], variable: str) -> dict[str, np.ndarray]:
+    steps = slice(*(bound - tower.store.first for bound in tower.span))
+    return {
+        name: data[variable].sel(site=tower.site)[steps].values
+        for name, data in stores.items()
+        if variable in data and tower.site in data["site"].values
+    }
+
+
+def _coarse(tower: Tower, model: str, variable: str, series: Series, references: Mapping[str, np.ndarray]) -> _Compared:
+    """Measured steps alone would leave out calm nights and rain, so a mostly good period counts with all its values."""
+    is_good = np.isfinite(tower.means(tower.read(variable, Flag.GOOD), series))
+    observed = np.where(is_good, tower.means(tower.read(variable), series), np.nan)
+    hours = (series.end[0] - series.start[0]) / np.timedelta64(1, "h")
+    step = "1MS" if hours > 24 else "1D" if hours == 24 else f"{hours:g}h"
+    return _Compared(model, step, observed, series.values, {n: tower.means(y, series) for n, y in references.items()})
+
+
+def _shift(tower: Tower, model: LandModel) -> int:
+    heat = {flux: tower.on_steps(series) for flux in ("LE", "H") if (series := model.read(tower.site, flux))}
+    pairs = [
+        (y, tower.read(flux, Flag.GOOD))
+        for flux, y in heat.items()
+        if y is not None and tower.store.has(tower.site, flux)
+    ]
+    return tower.shift(*np.sum(pairs, axis=0)) if pairs else 0
+
+
+def _budyko(tower: Tower, latent: str) -> tuple[float, float]:
+    """Potential and actual evaporation as multiples of the rain, over all steps that have the three, filled or not."""
+    potential = physics.makkink(tower.read("TA"), tower.read("SW_IN"))
+    terms = np.array([potential, tower.read(latent) * ET_PER_LE, tower.read("P") / timeaxis.HOURS[tower.store.step]])
+    whole = terms[:, np.isfinite(terms).all(axis=0)]
+    potential, actual, rain = whole.sum(axis=1, dtype=np.float64)
+    is_long = whole.shape[1] >= 0.8 * timeaxis.steps_per_year(tower.store.step)
+    return (potential / rain, actual / rain) if is_long and rain > 0 else (np.nan, np.nan)

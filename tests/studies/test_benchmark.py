@@ -1,0 +1,140 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fluxnets
+from fluxnets.cli import main
+from fluxnets.errors import UserError
+from fluxnets.studies.plumber.hierarchy import NAMES
+from tests.support import MODELS, read, write_config
+
+CLUSTERS = {"model": {"clusters": 9, "max_rows": 2000}}
+QUICK = {
+    "workers": 1,
+    "device": "cpu",
+    "train": {
+        "lstm": {"model": MODELS["lstm"]},
+        "forest": {"model": {"trees": 4, "depth": 6}},
+        **dict.fromkeys(["6km729", "6km729lag"], CLUSTERS),
+    },
+}
+BENT = "<b>bent"  # a land model's name is the user's text
+
+
+def write_outputs(windy, folder):
+    """Land models made from the observations: `BENT` is 10 W/m² too high, and `late` and `daily` are it again."""
+    towers = read(windy)
+    for name in (BENT, "late", "daily"):
+        (folder / name).mkdir()
+        for site in towers["site"].values[1:]:
+            own = towers[["LE", "H"]].sel(site=site).reset_coords(drop=True).rename(LE="Qle", H="Qh") + 10
+            own = {"late": own.shift(time=1), "daily": own.coarsen(time=24).mean()}.get(name, own).drop_encoding()
+            own.attrs = {}
+            for variable in own.data_vars.values():
+                variable.attrs = {"units": "W/m2"}
+            own.to_netcdf(folder / name / f"{site}.nc")
+    return [folder / name for name in (BENT, "late", "daily")]
+
+
+@pytest.fixture(scope="module")
+def study(windy, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plumber")
+    arguments = ["--towers", windy, "--out", folder / "out", "--config", write_config(folder / "c.yaml", QUICK)]
+    main(["benchmark", *map(str, [*arguments, *write_outputs(windy, folder)])])
+    return folder
+
+
+def values(folder, name="metrics"):
+    return pd.read_csv(folder / f"{name}.csv").set_index(["model", "site", "flux", "metric"]).sort_index()
+
+
+def test_every_benchmark_is_scored_wherever_it_has_its_inputs(study):
+    found = values(study / "out").reset_index().groupby(["model", "flux"])["site"].nunique().unstack(fill_value=0)
+    assert set(found.index) == {*NAMES, BENT, "late", "daily"}
+    expected = {"1lin": [5, 5, 4], "6km729lag": [4, 4, 3], "lstm": [4, 4, 3], "manabe": [4, 4, 0]}
+    assert {name: list(found.loc[name, ["LE", "H", "NEE"]]) for name in expected} == expected
+
+
+def test_measured_steps_count_where_flags_tell_them_and_good_ones_elsewhere(study, windy):
+    rules = pd.read_csv(study / "out/report_files/rules.csv").query("flux == 'LE'").set_index("site")
+    towers = read(windy)
+    assert list(rules["rule"]) == ["good"] + ["measured"] * 4
+    assert rules["n"].iloc[1] == (towers["LE_QC"][1] == 0).sum() < (towers["LE_QC"][1] <= 1).sum()
+    site = towers.isel(site=4)  # where only benchmarks without longwave radiation run
+    error = read(study / "out/runs/1lin/predictions.zarr")["LE"][4] - site["LE"].where(site["LE_QC"] == 0)
+    bias = values(study / "out").loc[("1lin", "SIM-05", "LE", "bias"), "value"]
+    assert bias == pytest.approx(abs(float(error.mean())), abs=0.02)
+
+
+def test_shifted_and_coarser_output_is_compared_rightly(study):
+    metrics = values(study / "out")["value"]
+    for model in (BENT, "late", "daily"):
+        np.testing.assert_allclose(metrics[model].xs("bias", level="metric"), 10, atol=0.01)
+        np.testing.assert_allclose(metrics[model].xs("correlation", level="metric"), 0, atol=1e-4)
+    means = pd.read_csv(study / "out/means.csv")
+    assert set(means.query("model == 'daily'")["step"]) == {"1D"}
+
+
+def test_the_indicators_follow_from_the_metrics(study):
+    metrics, indicators = values(study / "out")["value"], values(study / "out", "normalised")
+    own, *references = (metrics[name, "SIM-02", "H", "nme"] for name in (BENT, "1lin", "3km27", "lstm"))
+    row = indicators.loc[BENT, "SIM-02", "H", "nme"]
+    assert row["iNMV"] == pytest.approx((own - min(references)) / np.ptp(references), 1e-4)
+    assert row["dNMV"] == pytest.approx((own - min(own, *references)) / np.ptp([own, *references]), abs=1e-4)
+
+
+def test_the_report_states_what_was_left_out_and_shifted(study):
+    page = (study / "out/report.html").read_text(encoding="utf-8")
+    for phrase in (
+        "late has a time shift",
+        "SIM-02 (+1)",
+        "no LW_IN: SIM-05",
+        "CO2, LAI",
+        "&lt;b&gt;bent",
+        "SIMULATED",
+    ):
+        assert phrase in page
+    assert BENT not in page
+    assert page.count("has a time shift") == 1
+    assert "LE: SIM-02, SIM-03, SIM-04;" in page
+    figures = {path.stem for path in (study / "out/report_files").glob("*.png")}
+    assert figures >= {
+        "plumber_dNMV",
+        "plumber_iNMV",
+        "LE_against_H",
+        "water_use_efficiency",
+        "vegetation_LE",
+        "budyko",
+    }
+
+
+def test_corrected_fluxes_and_the_wind_filter(study, windy, tmp_path):
+    fluxnets.benchmark(windy, tmp_path, models="1lin", corrected=True, wind=2, workers=1)
+    means = pd.read_csv(tmp_path / "means.csv").query("site == 'SIM-02' and flux == 'LE'")
+    site = read(windy).isel(site=1)
+    kept = site["LE"].where((site["LE_QC"] == 0) & (site["WS"] > 2))
+    assert means["observed"].item() == pytest.approx(1.25 * float(kept.mean()), 2e-3)
+    raw, corrected = (read(run / "predictions.zarr") for run in (study / "out/runs/1lin", tmp_path / "runs/1lin_eb"))
+    np.testing.assert_allclose(corrected["H_CORR"], 1.25 * raw["H"], atol=0.1)
+
+
+def test_slurm_gives_the_local_result(slurm, study, windy, tmp_path):
+    for name in ("3km27", "lstm"):
+        shutil.copytree(study / "out/runs" / name, tmp_path / "runs" / name)
+    options = {**QUICK, "models": "1lin,3km27,lstm"}
+    lines = fluxnets.submit_benchmark(windy, tmp_path, study / "late", options, wait=True, sbatch=["--mem=1G"])
+    assert {line.partition(".sbatch")[0].rpartition("/")[2] for line in lines} == {"folds", "scoring", "benchmark"}
+    found = values(tmp_path)
+    pd.testing.assert_frame_equal(found, values(study / "out").loc[found.index])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"models": "1lim"}, "Did you mean '1lin'"), ({"wind": 2}, "has WS"), ({"models": "manabe"}, "No benchmark can")],
+)
+def test_a_mistake_stops_before_any_work(world, tmp_path, options, message):
+    with pytest.raises(UserError, match=message):
+        fluxnets.benchmark(world.towers, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
