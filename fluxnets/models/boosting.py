@@ -9,6 +9,7 @@ import xgboost
 from einops import rearrange
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from fluxnets.errors import UserError
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.energy import Energy
 from fluxnets.models.estimator import Estimator, Fit, OwnSettings
@@ -104,6 +105,8 @@ class XGBoost(Trees[XGBoostSettings]):
                 for x, y, weights in samples
                 for known in [~np.isnan(y[:, number])]
             )
+            if not len(valid_y):
+                raise UserError(f"No validation site of this fold has {self.targets[number]}. Lower split.folds.")
             rows = xgboost.QuantileDMatrix(x, y, weight=weights, nthread=settings.threads)
             valid_rows = xgboost.DMatrix(valid_x, valid_y, weight=valid_weights, nthread=settings.threads)
             history: dict = {}

@@ -84,9 +84,13 @@ def _is_observed(data: xr.Dataset) -> bool:
     return marked or any(name in data.attrs for name in (*_SITE_ATTRIBUTES, "PALS_dataset_name"))
 
 
+def stated_sites(data: xr.Dataset) -> list[str]:
+    return [code for name in _SITE_ATTRIBUTES if (code := str(data.attrs.get(name, "")).strip())]
+
+
 def site_of(file: NetCDF, data: xr.Dataset) -> str:
     """The site's code from the attributes or the file's name; else its name."""
     stem = Path(file.member or file.path).stem
-    codes = [str(data.attrs.get(name, "")).strip() for name in _SITE_ATTRIBUTES] + SITE_CODE.findall(stem)
+    codes = stated_sites(data) + SITE_CODE.findall(stem)
     names = [str(data.attrs.get("site_name", "")).replace(" ", ""), re.sub(r"(?i)[_.-](met|flux)$", "", stem)]
     return next(filter(None, codes + names))

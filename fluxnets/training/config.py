@@ -148,7 +148,8 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
         find(name)
     space = {model["name"]: _space(model, config.search) for model in chosen} if config.search.trials > 1 else {}
     for model in models:
-        _check_suits(model["name"], config)
+        for part in (model, *model.get("parts", ())):
+            _check_suits(part["name"], config)
     is_sweep = len(models) * len(feature_sets) > 1
     table = config.split.table and _absolute(config.split.table)
     resolved = {

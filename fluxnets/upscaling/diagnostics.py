@@ -33,7 +33,8 @@ class Diagnostics:
 
     def __init__(self, spec: FeatureSpec, layout: Layout, cells: Cells, engine: Engine) -> None:
         self.spec, self.layout, self.cells, self.engine = spec, layout, cells, engine
-        self.end_of_years = min(layout.start + layout.water_years * _YEAR, layout.end)
+        month = layout.start.astype("datetime64[M]")
+        self.end_of_years = min(month + np.timedelta64(layout.water_years, "Y") + (layout.start - month), layout.end)
         self.sums: list[Array] = [0] * 4
         self.steps = 0
 

@@ -137,6 +137,7 @@ def test_a_cell_given_a_towers_drivers_returns_its_prediction(windy, tmp_path, m
     ("given", "message"),
     [
         ({"model": "manabe", "targets": ["NEE"]}, "manabe cannot give NEE"),
+        ({"model": {"name": "blend", "parts": [{"name": "manabe"}]}, "targets": ["NEE"]}, "manabe cannot give NEE"),
         ({"model": "lstm", "split": {"validation": False}}, "lstm needs it"),
     ],
 )

@@ -7,8 +7,10 @@ import pytest
 import fluxnets
 from fluxnets.cli import main
 from fluxnets.errors import UserError
-from fluxnets.studies.plumber.hierarchy import NAMES
-from tests.support import MODELS, read, write_config
+from fluxnets.studies.plumber.hierarchy import NAMES, hierarchy
+from fluxnets.studies.plumber.options import BenchmarkSettings
+from fluxnets.towers.store import TowerStore
+from tests.support import MODELS, editable_copy, read, write_config
 
 CLUSTERS = {"model": {"clusters": 9, "max_rows": 2000}}
 QUICK = {
@@ -83,6 +85,21 @@ def test_the_indicators_follow_from_the_metrics(study):
     row = indicators.loc[BENT, "SIM-02", "H", "nme"]
     assert row["iNMV"] == pytest.approx((own - min(references)) / np.ptp(references), 1e-4)
     assert row["dNMV"] == pytest.approx((own - min(own, *references)) / np.ptp([own, *references]), abs=1e-4)
+
+
+def test_the_overall_ranking_uses_only_the_fluxes_that_all_models_give(study):
+    table = pd.read_csv(study / "out/report_files/ranking_all-models.csv")
+    np.testing.assert_allclose(table["iNMV"], (table["iNMV_LE"] + table["iNMV_H"]) / 2, atol=1e-3)
+    assert table["iNMV"].is_monotonic_increasing
+    assert 0 < table["iNMV_NEE"].count() < len(table)
+
+
+def test_a_site_without_good_steps_costs_a_fold_and_not_the_study(windy, tmp_path):
+    store = editable_copy(windy, tmp_path / "t.zarr")
+    for flux in ("LE", "H", "NEE"):
+        store[f"{flux}_QC"][1] = 3
+    (forest,) = hierarchy(TowerStore(tmp_path / "t.zarr"), tmp_path, BenchmarkSettings(models="forest"))
+    assert (forest.config.split.folds, forest.config.targets) == (3, ("LE", "H"))
 
 
 def test_the_report_states_what_was_left_out_and_shifted(study):

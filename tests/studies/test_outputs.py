@@ -8,7 +8,8 @@ import xarray as xr
 import fluxnets
 from fluxnets.errors import UserError
 from fluxnets.evaluation.metrics import compare
-from fluxnets.studies.plumber.outputs import find_models
+from fluxnets.studies.plumber.alignment import Tower
+from fluxnets.studies.plumber.outputs import Series, find_models
 from fluxnets.towers.store import TowerStore
 
 VALUES = np.arange(96.0)
@@ -22,6 +23,7 @@ def write(path, name="Qle", values=VALUES, units="W/m2", start="2004-02-27", ste
     )
     if more.pop("ends", False):
         data["bounds"] = (("time", "nv"), np.column_stack([time - pd.Timedelta(step), time]))
+        data["bounds"][0, 0] = data["bounds"][0, int(more.pop("initial", False))]
         data["time"].attrs["bounds"] = "bounds"
     data["time"].encoding["units"] = "minutes since 2000-01-01"
     data.assign_attrs(more).to_netcdf(path)
@@ -39,6 +41,8 @@ WAYS = {
     "site in the folder": lambda d: [write(d / "AB-One" / "out.nc").parents[1]],
     "stamps at the middle": lambda d: [write(d / "AB-One.nc", start="2004-02-27 00:15")],
     "stamps at the end, with bounds": lambda d: [write(d / "AB-One.nc", start="2004-02-27 00:30", ends=True)],
+    "a version in the name": lambda d: [write(d / "Noah-MP-v40_AB-One.nc")],
+    "an initial state first": lambda d: [write(d / "AB-One.nc", values=np.r_[50, VALUES], ends=True, initial=True)],
     "no leap days": lambda d: [write(d / "AB-One.nc", calendar="noleap")],
     "evaporation alone": lambda d: [write(d / "AB-One.nc", "Evap", VALUES / 2.45e6, "kg/m2/s")],
     "split in time": lambda d: [
@@ -58,6 +62,26 @@ def test_every_way_of_saving_gives_the_same_series(tmp_path, way):
 def test_a_name_map_can_turn_a_sign_and_carbon_is_converted(tmp_path):
     path = write(tmp_path / "AB-One.nc", "NEP", VALUES / 10 * 12.011e-9, "kg m-2 s-1")
     np.testing.assert_allclose(series(path, flux="NEE", NEE="-NEP").values, -VALUES / 10)
+
+
+def test_an_undeclared_fill_value_is_a_gap_and_a_misspelt_name_an_error(tmp_path):
+    path = write(tmp_path / "AB-One.nc", values=np.where(VALUES == 5, -999, VALUES))
+    assert list(np.flatnonzero(np.isnan(series(path).values))) == [5]
+    with pytest.raises(UserError, match="Did you mean 'Qle'"):
+        series(path, LE="Qlee")
+
+
+@pytest.mark.parametrize(("own", "step"), [("30min", "1h"), ("1h", "30min"), ("3h", "1h"), ("1D", "1h"), ("MS", "1MS")])
+def test_a_shift_of_one_step_is_found_whatever_the_two_steps(shared, tmp_path, own, step):
+    file = shared / "towers" / "allhours" / "ES-ES2.parquet"
+    fluxnets.ingest([file, file.with_name("sites.csv")], tmp_path / "t.zarr", step=step, workers=1)
+    tower, table = Tower(TowerStore(tmp_path / "t.zarr"), "ES-ES2"), pd.read_parquet(file)
+    starts = pd.to_datetime(table["TIMESTAMP_END"].astype(str)) - pd.Timedelta("30min")
+    heat = (0.8 * (table["LE_F_MDS"] + table["H_F_MDS"])).set_axis(starts).resample(own).mean()
+    bounds = pd.date_range(heat.index[0], periods=len(heat) + 1, freq=own).to_numpy("datetime64[s]")
+    modelled, observed = Series(bounds[:-1], bounds[1:], heat.to_numpy()), tower.read("LE") + tower.read("H")
+    assert [tower.shift(modelled.earlier(-late), observed) for late in (-1, 0, 1)] == [-1, 0, 1]
+    assert tower.shift(Series(*(part[:10] for part in modelled)), observed) is None
 
 
 def test_files_are_grouped_into_models_by_what_is_left_of_their_names(tmp_path):

@@ -1,5 +1,7 @@
 """Intervals, applicability and the water balance, from towers to the product."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from fluxnets.runs.trust import Trust
 from fluxnets.training.calibration import Calibration
 from fluxnets.training.config import read_settings
 from fluxnets.training.plan import Plan
+from fluxnets.upscaling.diagnostics import Diagnostics
 from tests.support import editable_copy, read, upscale
 
 
@@ -74,3 +77,11 @@ def test_a_sites_own_errors_do_not_set_its_interval(trained):
     small, large = (Calibration.of(setup, predictions(error)) for error in (1, 100))
     assert small.own(site) == large.own(site) != {"step": {}, "monthly": {}}
     assert small.trust.intervals != large.trust.intervals
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "last"), [("2004-01", "2005-01", "2005-01"), ("2001-01", "2002-07", "2002-01")]
+)
+def test_the_water_balance_covers_calendar_years(start, end, last):
+    layout = SimpleNamespace(start=np.datetime64(start, "s"), end=np.datetime64(end, "s"), water_years=1)
+    assert Diagnostics(None, layout, None, None).end_of_years == np.datetime64(last)

@@ -13,7 +13,8 @@ from fluxnets.towers.store import TowerStore
 from fluxnets.variables import Flag
 
 _LONGEST_SHIFT = 14  # hours, which covers output in UTC
-_FEWEST_CHANGES, _CLEAR_GAIN = 100, 0.05
+_FEWEST_CHANGES, _FEWEST_MONTHS = 100, 20
+_CLEAR_GAIN = 0.05  # in correlation
 
 
 @dataclass(frozen=True)
@@ -53,28 +54,30 @@ class Tower:
         )
         return sums / np.where(known >= GOOD_SHARE * (cuts[1] - cuts[0]), known, np.nan)
 
-    def shift(self, modelled: np.ndarray, observed: np.ndarray) -> int:
-        """The steps by which a model's turbulent heat is late, as when its stamps are the intervals' ends.
+    def shift(self, heat: Series, observed: np.ndarray) -> int | None:
+        """How many of its own steps a model's turbulent `heat` is late, as when its stamps are the intervals' ends.
 
         Clouds make fluxes jump at once in any model, so changes from step to step line up sharply only at the right
-        shift, whatever the model's own inertia. The observed flux and the sunlight must both say so.
+        shift, whatever the model's own inertia. The observed flux and the sunlight must both say so. None if the record
+        is too short to tell.
         """
-        step = self.store.step
-        reach = round(_LONGEST_SHIFT / timeaxis.HOURS[step]) if timeaxis.is_subdaily(step) else 1
-        found, own = set(), np.diff(modelled)
-        for reference in map(np.diff, (observed, self.read("SW_IN"))):
-            if np.isfinite(reference + own).sum() >= _FEWEST_CHANGES:
-                fits = {lag: _correlation(moved(own, lag), reference) for lag in range(-reach, reach + 1)}
-                best = max(fits, key=fits.__getitem__)
-                found.add(best if fits[best] > max(fits[0], 0.1) + _CLEAR_GAIN else 0)
-        return found.pop() if len(found) == 1 else 0
-
-
-def moved(values: np.ndarray, steps: int) -> np.ndarray:
-    """A series moved earlier by `steps`."""
-    return np.pad(values, abs(steps), constant_values=np.nan)[abs(steps) + steps :][: len(values)]
-
-
-def _correlation(one: np.ndarray, other: np.ndarray) -> float:
-    known = np.isfinite(one + other)
-    return float(np.nan_to_num(compare(one[known], other[known]).r))
+        stride = max(1, round(timeaxis.HOURS[self.store.step] / heat.hours))
+        reach = int(_LONGEST_SHIFT / heat.hours) // stride * stride
+        references = (observed, self.read("SW_IN"))
+        fits: list[dict[int, float]] = [{}, {}]
+        for lag in {-1, 0, 1, *range(-reach, reach + 1, stride)}:
+            moved = heat.earlier(lag)
+            modelled = self.on_steps(moved)
+            for reference, fit in zip(references, fits, strict=True):
+                pair = (moved.values, self.means(reference, moved)) if modelled is None else (modelled, reference)
+                changes = np.diff(pair)
+                changes = changes[:, np.isfinite(changes).all(axis=0)]
+                if changes.shape[1] >= (_FEWEST_MONTHS if heat.hours > 24 else _FEWEST_CHANGES):
+                    fit[lag] = float(np.nan_to_num(compare(*changes).r))
+        found = {
+            best if fit[best] > max(fit[0], 0.1) + _CLEAR_GAIN else 0
+            for fit in fits
+            if 0 in fit
+            for best in [max(fit, key=fit.__getitem__)]
+        }
+        return None if not found else found.pop() if len(found) == 1 else 0

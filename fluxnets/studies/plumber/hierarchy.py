@@ -14,6 +14,8 @@ from fluxnets.studies.plumber.options import BenchmarkSettings
 from fluxnets.towers.store import TowerStore
 from fluxnets.training import folds
 from fluxnets.training.config import TrainSettings, read_settings
+from fluxnets.training.splits import make_split
+from fluxnets.training.survey import survey
 from fluxnets.variables import PFTS, REANALYSIS_SUFFIX
 
 NAMES = ("penman_monteith", "manabe", "1lin", "2lin", "3km27", "6km729", "6km729lag", "forest", "lstm")
@@ -49,24 +51,36 @@ def hierarchy(store: TowerStore, out: Path, options: BenchmarkSettings) -> Itera
             raise UserError(f"There is no benchmark '{name}'. {suggest(name, NAMES)}")
     sites = store.sites[store.sites["problem"] == ""]
     for name in (name for name in NAMES if options.models is None or name in options.models):
-        wanted, kind = _OPTIONAL.get(name, ()), find(name)
+        wanted = _OPTIONAL.get(name, ())
         kept = [one for one in wanted if 2 * _have(store, sites, [one]).sum() >= len(sites)]
         dropped = [one for one in wanted if one not in kept]
-        inputs = kind.inputs(kind.settings_class(), kept)
-        usable = sites[_have(store, sites, inputs)]
-        offered = [variable for variable in options.variables.values() if variable in (kind.predicts or [variable])]
-        targets = [one for one in offered if _groups(usable[_have(store, usable, [one])]) >= folds.FEWEST_FOLDS]
-        if not targets or not inputs:
-            reason = f"fewer than {folds.FEWEST_FOLDS} separate sites have a flux and {listing(inputs or wanted, 12)}"
-            yield Benchmark(name, None, dropped, reason)
-            continue
-        split: dict[str, Any] = {"method": "leave_n_sites_out" if name == "lstm" else "leave_one_site_out"}
-        if name in ("forest", "lstm") and options.folds:
-            with_flux = pd.concat([_have(store, usable, [target]) for target in targets], axis=1).any(axis=1)
-            split = {"folds": min(options.folds, _groups(usable[with_flux]))}
+        try:
+            yield Benchmark(name, _settings(store, out, options, name, kept), dropped)
+        except _TooFew as reason:
+            yield Benchmark(name, None, dropped, str(reason))
+
+
+class _TooFew(Exception):
+    pass
+
+
+def _settings(
+    store: TowerStore, out: Path, options: BenchmarkSettings, name: str, features: list[str]
+) -> TrainSettings:
+    """With the fluxes that enough usable sites have, and as many folds as those sites allow."""
+    kind = find(name)
+    inputs = list(kind.inputs(kind.settings_class(), features))
+    offered = [one for one in options.variables.values() if one in store.variables and one in (kind.predicts or [one])]
+    too_few = _TooFew(
+        f"fewer than {folds.FEWEST_FOLDS} separate sites have a flux and {listing(inputs, 12) or 'inputs'}"
+    )
+    if not offered or not inputs or not _have(store, store.sites, inputs).any():
+        raise too_few
+
+    def configured(targets: list[str], **split: Any) -> TrainSettings:
         config = {
             "model": {"name": name, **(_LSTM if name == "lstm" else {})},
-            "features": list(inputs),
+            "features": inputs,
             "targets": targets,
             "max_flag": "measured",
             "sites": {"partial": True},
@@ -75,7 +89,24 @@ def hierarchy(store: TowerStore, out: Path, options: BenchmarkSettings) -> Itera
             "workers": options.workers,
         }
         paths = {"towers": store.path, "run": out / "runs" / f"{name}{'_eb' * options.corrected}"}
-        yield Benchmark(name, read_settings([config, options.train.get(name, {}), paths]), dropped)
+        return read_settings([config, options.train.get(name, {}), paths])
+
+    found = survey(configured(offered))
+    has = found.table.reindex(columns=[f"n_{one}" for one in offered]).set_axis(offered, axis=1) > 0
+    targets = [one for one in offered if _groups(store.sites.loc[has.index[has[one]]]) >= folds.FEWEST_FOLDS]
+    while targets:
+        usable = list(has.index[has[targets].any(axis=1)])
+        if name in ("forest", "lstm") and options.folds:
+            config = configured(targets, folds=min(options.folds, _groups(store.sites.loc[usable])))
+        else:
+            config = configured(targets, method="leave_n_sites_out" if name == "lstm" else "leave_one_site_out")
+        corpus = found.corpus.subset(usable)
+        split = make_split(corpus, store.sites.loc[has.index], config.split)
+        learnt = [has.loc[split.part(corpus, fold, "train").sites].any() for fold in range(split.count)]
+        if (always := [one for one in targets if all(fold[one] for fold in learnt)]) == targets:
+            return config
+        targets = always
+    raise too_few
 
 
 def _have(store: TowerStore, sites: pd.DataFrame, features: Sequence[str]) -> pd.Series:

@@ -29,9 +29,15 @@ def on_common_sites(rows: pd.DataFrame, models: Collection[str]) -> pd.DataFrame
     return rows[count == rows.groupby("flux")["model"].transform("nunique")]
 
 
+def shared_fluxes(rows: pd.DataFrame) -> list[str]:
+    return [flux for flux in FLUXES if rows.loc[rows["flux"] == flux, "model"].nunique() == rows["model"].nunique()]
+
+
 def ranking(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each model's mean indicators over sites and metrics, by flux and then over fluxes; the best first."""
-    by_flux = rows.groupby(["model", "flux"])[list(INDICATORS)].mean()
-    table = by_flux["iNMV"].unstack().reindex(columns=[f for f in FLUXES if f in set(rows["flux"])]).add_prefix("iNMV_")
-    table = by_flux.groupby("model").mean().join(table).assign(sites=rows.groupby("model")["site"].nunique())
+    """Each model's mean indicators over sites and metrics: over the fluxes that all give, and by flux. Best first."""
+    by_flux = rows.groupby(["model", "flux"])["iNMV"].mean().unstack()
+    by_flux = by_flux.reindex(columns=[flux for flux in FLUXES if flux in by_flux]).add_prefix("iNMV_")
+    shared = rows[rows["flux"].isin(shared_fluxes(rows))]
+    overall = shared.groupby(["model", "flux"])[list(INDICATORS)].mean().groupby("model").mean()
+    table = overall.join(by_flux, how="right").assign(sites=shared.groupby("model")["site"].nunique())
     return table.sort_values("iNMV").reset_index()

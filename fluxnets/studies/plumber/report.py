@@ -78,7 +78,10 @@ class Report:
         yield from map(Caution, self.cautions())
         for label, rows in reversed(self.groups.items()):
             sites = "; ".join(f"{flux}: {listing(sorted(set(own)), 200)}" for flux, own in rows.groupby("flux")["site"])
-            caption = f"Mean normalised metric values of {label}, on their common sites ({sites})."
+            caption = (
+                f"Mean normalised metric values of {label}, on their common sites ({sites}). The first two columns "
+                f"are means over the fluxes that all give: {listing(ranking.shared_fluxes(rows)) or 'none'}."
+            )
             yield Table(f"ranking_{label}", caption, ranking.ranking(rows))
         caption = "The median of each metric over each model's own sites and steps, so rows may not be comparable."
         yield Table("medians", caption, self._medians(), folded="All metrics" if self.groups else "")
@@ -87,9 +90,12 @@ class Report:
         yield from (f"{one.name} was not run: {one.skipped}." for one in self.benchmarks if one.skipped)
         if not len(self.normalised):
             yield f"There are no normalised values, since they need {listing(REFERENCES)} at one site."
-        for model, own in self.tables.shifts.groupby("model"):
-            found = listing((f"{row.site} ({row.steps_late:+d})" for row in own.itertuples()), 200)
-            yield f"{model} has a time shift, in steps late, at {found}. It is scored with the shift undone."
+        shifts = self.tables.shifts
+        for model, own in shifts.dropna().groupby("model"):
+            found = listing((f"{row.site} ({int(row.steps_late):+d})" for row in own.itertuples()), 200)
+            yield f"{model} has a time shift, in its own steps late, at {found}. It is scored with the shift undone."
+        for model, own in shifts[shifts["steps_late"].isna()].groupby("model"):
+            yield f"{model} is too short to check its stamps, which stand, at {listing(own['site'], 200)}."
         for model in self.land_models:
             if model.name not in set(self.tables.metrics["model"]):
                 coarse = ", or is too coarse for the wind filter" * bool(self.options.wind)

@@ -1,6 +1,5 @@
 """Every model at every site, as the tables that the report is drawn from."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,14 +11,13 @@ import xarray as xr
 from fluxnets import physics, progress, timeaxis
 from fluxnets.evaluation import plumber
 from fluxnets.runs.folder import Run
-from fluxnets.studies.plumber.alignment import Tower, moved
+from fluxnets.studies.plumber.alignment import Tower
 from fluxnets.studies.plumber.hierarchy import REFERENCES
 from fluxnets.studies.plumber.options import BenchmarkSettings
 from fluxnets.studies.plumber.outputs import LandModel, Series
 from fluxnets.towers.store import TowerStore
 from fluxnets.variables import ET_PER_LE, Flag
 
-log = logging.getLogger(__name__)
 _COLUMNS = {
     "metrics": ["model", "site", "flux", "metric", "value", *REFERENCES],
     "means": ["model", "site", "flux", "step", "n", "modelled", "observed"],
@@ -55,7 +53,7 @@ def score(
     sites = store.sites.index[store.sites["problem"] == ""]
     for tower in (Tower(store, site) for site in progress.track(sites, "Scoring sites", len(sites))):
         shifts = {model.name: _shift(tower, model) for model in models}
-        rows["shifts"] += [(name, tower.site, steps) for name, steps in shifts.items() if steps]
+        rows["shifts"] += [(name, tower.site, steps) for name, steps in shifts.items() if steps != 0]
         rows["water"].append((tower.site, store.sites.at[tower.site, "igbp"], *_budyko(tower, options.variables["LE"])))
         windy = tower.read("WS") > options.wind if options.wind else True
         for flux, variable in options.variables.items():
@@ -69,15 +67,13 @@ def score(
             compared = [_Compared(name, store.step, observed, y, references) for name, y in benchmarks.items()]
             for model in models:
                 if series := model.read(tower.site, flux):
+                    series = series.earlier(shifts[model.name] or 0)
                     if (modelled := tower.on_steps(series)) is not None:
-                        modelled = moved(modelled, shifts[model.name])
                         compared.append(_Compared(model.name, store.step, observed, modelled, references))
                     elif not options.wind:
                         compared.append(_coarse(tower, model.name, variable, series, references))
             for table, row in _score(tower.site, flux, compared):
                 rows[table].append(row)
-    for model, site, steps in rows["shifts"]:
-        log.warning("%s at %s is shifted in time by %+d steps. It is scored with that undone.", model, site, steps)
     return Tables(**{name: pd.DataFrame(rows[name], columns=columns) for name, columns in _COLUMNS.items()})
 
 
@@ -112,19 +108,21 @@ def _coarse(tower: Tower, model: str, variable: str, series: Series, references:
     """Measured steps alone would leave out calm nights and rain, so a mostly good period counts with all its values."""
     is_good = np.isfinite(tower.means(tower.read(variable, Flag.GOOD), series))
     observed = np.where(is_good, tower.means(tower.read(variable), series), np.nan)
-    hours = (series.end[0] - series.start[0]) / np.timedelta64(1, "h")
+    hours = series.hours
     step = "1MS" if hours > 24 else "1D" if hours == 24 else f"{hours:g}h"
     return _Compared(model, step, observed, series.values, {n: tower.means(y, series) for n, y in references.items()})
 
 
-def _shift(tower: Tower, model: LandModel) -> int:
-    heat = {flux: tower.on_steps(series) for flux in ("LE", "H") if (series := model.read(tower.site, flux))}
-    pairs = [
-        (y, tower.read(flux, Flag.GOOD))
-        for flux, y in heat.items()
-        if y is not None and tower.store.has(tower.site, flux)
-    ]
-    return tower.shift(*np.sum(pairs, axis=0)) if pairs else 0
+def _shift(tower: Tower, model: LandModel) -> int | None:
+    heat = {
+        flux: own for flux in ("LE", "H") if tower.store.has(tower.site, flux) and (own := model.read(tower.site, flux))
+    }
+    if not heat:
+        return 0
+    first = next(iter(heat.values()))
+    heat = {flux: own for flux, own in heat.items() if np.array_equal(own.start, first.start)}
+    total = first._replace(values=np.sum([own.values for own in heat.values()], axis=0))
+    return tower.shift(total, np.sum([tower.read(flux) for flux in heat], axis=0))
 
 
 def _budyko(tower: Tower, latent: str) -> tuple[float, float]:
