@@ -10,7 +10,8 @@ def aligned(climates: np.ndarray, lat: np.ndarray) -> np.ndarray:
 
 
 def dissimilarity(towers: np.ndarray, groups: np.ndarray, places: np.ndarray, scaled: np.ndarray) -> np.ndarray:
-    """For each place, the distance to its most similar tower, as a share of the limit of applicability.
+    """For each place, the distance to its most similar tower, as a share of the limit of applicability; or, if that is
+    more, how far the mean of any `scaled` feature lies out in the towers' range, whose ends are 1.
 
     `towers` and `places` are `aligned` climates. A place is compared on the months that it has, and is NaN with none.
     The features marked `scaled` are standardised over the towers. The limit comes from each tower's distance to the
@@ -26,5 +27,18 @@ def dissimilarity(towers: np.ndarray, groups: np.ndarray, places: np.ndarray, sc
             nearest = np.where(groups[:, None] == groups, np.inf, cdist(known, known)).min(axis=1)
             low, high = np.percentile(nearest, [25, 75])
             limit = min(high + 1.5 * (high - low), nearest.max())
-            result[pattern == number] = cdist(asked, known).min(axis=1) / max(limit, 1e-12)
+            means = (a[:, months][..., scaled & (gain > 0)].mean(axis=1) for a in (towers, places[pattern == number]))
+            result[pattern == number] = np.maximum(
+                cdist(asked, known).min(axis=1) / max(limit, 1e-12), _outness(*means)
+            )
     return result
+
+
+def _outness(towers: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A distance alone passes a place just beyond the driest tower, since towers lie as far from each other.
+
+    The range is widened by the towers' mean spacing, as its unbiased estimate is.
+    """
+    low, high = towers.min(axis=0), towers.max(axis=0)
+    reach = (high - low) / 2 * (len(towers) + 1) / (len(towers) - 1)
+    return (np.abs(places - (low + high) / 2) / np.where(reach > 0, reach, np.inf)).max(axis=1, initial=0)

@@ -24,8 +24,7 @@ LAYERS: dict[str, tuple[str, Scale, str]] = {
     "dissimilarity": (
         "Dissimilarity (1 is the limit of applicability)",
         "spread",
-        "How far the monthly climate lies from the most similar tower's. Beyond 1, cross-validation says nothing "
-        "about the error.",
+        "How far the climate lies from the towers'. Beyond 1, cross-validation says nothing about the error.",
     ),
     "ET_excess": (
         "ET minus precipitation (mm day⁻¹)",

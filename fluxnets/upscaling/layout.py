@@ -20,7 +20,7 @@ _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "standard", "dt
 _STATIC = {
     "land_fraction": "share of the cell that is land and has a value",
     "extrapolated": "share of the cell's land that is barren or urban, and was given another class's PFT",
-    "dissimilarity": "distance in climate to the most similar tower, as a share of the limit of applicability",
+    "dissimilarity": "distance in climate from the towers, as a share of the limit of applicability",
     "applicable": "share of the cell's land that lies in the area of applicability",
 }
 _WATER_BALANCE = {

@@ -41,7 +41,7 @@ def test_dissimilarity_is_relative_to_the_distance_between_folds():
     towers, groups = climates([0, 0.1, 2, 2.1, 4, 4.1]), np.array([0, 0, 1, 1, 2, 2])
     places = climates([2, 5.1, 8.1, 8.1, 1])
     places[3, 1:], places[4] = np.nan, np.nan
-    index = applicability.dissimilarity(towers, groups, places, np.array([True]))
+    index = applicability.dissimilarity(towers, groups, places, np.array([False]))  # without the test of its range
     np.testing.assert_allclose(index, [0, 0.5, 2, 2, np.nan])  # the limit is 2, not the 0.1 within a fold
 
 
@@ -59,3 +59,12 @@ def test_a_dozen_sites_with_errors_of_their_own_still_cover_new_ones():
 
     covered = [intervals.calibrate(sites(12)).covers(np.hstack(sites(50))).mean() for _ in range(300)]
     assert 0.87 < np.mean(covered) < 0.93
+
+
+def test_a_place_beyond_the_driest_tower_is_outside_however_noisy_the_months():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(0, 1, (23, 12, 1))
+    climates = np.r_[np.linspace(0, 1, 20), 0.5, 1.02, 1.15][:, None, None] + noise - noise.mean(axis=1, keepdims=True)
+    climates[20:] = climates[20:].mean(axis=1, keepdims=True)
+    found = applicability.dissimilarity(climates[:20], np.arange(20) % 4, climates[20:], np.array([True]))
+    assert list(found > 1) == [False, False, True]
