@@ -36,7 +36,7 @@ def test_a_byte_order_mark_is_read(tmp_path, encoding):
     [
         (["run=a", "model.hiden=3"], "model: unknown key 'hiden'. Did you mean 'hidden'?"),
         (["run=a", "model.hidden=many"], "model.hidden=many"),
-        (["run=a", "model.rate=.nan"], "model.rate=nan"),
+        (["run=a", "model.rate=.nan"], "model.rate=.nan"),
         (["features=[met"], "Cannot read the settings in features=[met"),
         (["absent.yaml"], "'absent.yaml' is neither"),
         ([], "run is required"),

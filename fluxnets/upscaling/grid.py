@@ -102,7 +102,8 @@ class ProductGrid:
         # A cell that the land-cover map calls land keeps a trace of weight, even where the land fraction disagrees.
         area = np.cos(np.radians(places.lat)) * np.maximum(_land_fraction(forcing, places), 1e-6)
         total, centres = np.add.reduceat(area, starts), self.lat.centres[north][owners // land.shape[1]]
-        fraction = total / np.cos(np.radians(centres)) / self.factor**2
+        curvature = np.sinc(self.spacing / 360) / np.sinc(self.factor * self.spacing / 360)
+        fraction = curvature * total / np.cos(np.radians(centres)) / self.factor**2
         return Cells(places, land, starts, area / total[pooled], np.minimum(fraction, 1), area)
 
 

@@ -16,7 +16,8 @@ from tests.support import MODELS, editable_copy, quick, read, row_of
 
 
 def bundle_files(run, fold=0):
-    return {path.name: path.read_bytes() for path in (run / "members" / str(fold)).iterdir()}
+    folder = run / "members" / str(fold)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def manifest(run, fold=0):
