@@ -20,6 +20,7 @@ _HOMES = {
     "open_product": "upscaling.product",
     "summarise": "summary.summarise",
     "benchmark": "studies.plumber.benchmark",
+    "gapfill": "studies.gapfill.gapfill",
     "submit_benchmark": "studies.plumber.benchmark",
     "submit_train": "slurm.submit",
     "submit_upscale": "slurm.submit",

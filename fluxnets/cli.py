@@ -280,6 +280,22 @@ def benchmark(*outputs: Path, options: BenchmarkOptions) -> None:
     _show(fluxnets.benchmark(options.towers, options.out, outputs, *options.sources()))
 
 
+@app.command(sort_key=8)
+def gapfill(*settings: str, towers: Path, out: Path) -> None:
+    """Fill the gaps in NEE, LE and H, sum them by year, and score the filling on artificial gaps.
+
+    Parameters
+    ----------
+    settings
+        YAML files, then key=value overrides, such as method=mds.
+    towers
+        The tower store.
+    out
+        The folder for filled.zarr, the tables and the report.
+    """
+    _show(fluxnets.gapfill(towers, out, *settings))
+
+
 submit = app.command(App(name="submit", help="Run train, upscale or benchmark as Slurm job arrays.", sort_key=9))
 
 

@@ -70,6 +70,7 @@ VARIABLES = {
 }
 SATELLITE_GAP_DAYS = 120  # the longest gap that is interpolated: a season of cloud or snow
 SATELLITE_HOLD_DAYS = 16  # how far a value holds into a longer gap: one composite period
+LEAST_NIGHT_SHARE = 0.05  # of a flux's values, to know anything of nights; about 0.45 of all hours are night
 REANALYSIS_SUFFIX = "_ERA"
 # Evapotranspiration is computed from latent heat wherever a site has that.
 FROM_LATENT_HEAT = {"ET": "LE", "ET_CORR": "LE_CORR"}

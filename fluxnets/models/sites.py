@@ -110,9 +110,18 @@ def place_of(store: TowerStore, site: str) -> Places:
 
 
 def load_site(
-    store: TowerStore, site: str, spec: FeatureSpec, targets: Sequence[str] = (), max_flag: MaxFlag = 1
+    store: TowerStore,
+    site: str,
+    spec: FeatureSpec,
+    targets: Sequence[str] = (),
+    max_flag: MaxFlag = 1,
+    *,
+    whole: bool = False,
 ) -> SiteData:
-    """Prepare a site, or raise `UnusableSite`. The features do not depend on the targets."""
+    """Prepare a site, or raise `UnusableSite`. The features do not depend on the targets.
+
+    The record is cut to where all drivers exist, unless it is wanted `whole`.
+    """
     place, igbp = place_of(store, site), store.sites.at[site, "igbp"]
     if spec.uses_pft and not any(igbp in classes for classes in PFTS.values()):
         raise UnusableSite(f"its class {igbp} is not one of the nine PFTs" if igbp else "no IGBP class for pft")
@@ -128,7 +137,7 @@ def load_site(
     steps = np.flatnonzero(real[year:-year]) + year
     if not len(steps):
         raise UnusableSite("its drivers never overlap in time")
-    low, high = int(steps[0]), int(steps[-1]) + 1
+    low, high = (year, len(x) - year) if whole else (int(steps[0]), int(steps[-1]) + 1)
     gaps.fill_with_climatology(x, start, spec.step)
     if real[low - year : low].mean() >= _REAL_SPIN_UP_SHARE:
         stretches = [(-year, 0)]

@@ -44,6 +44,10 @@ class TowerStore:
     def has(self, site: str, name: str) -> bool:
         return name in self._provenance[site]
 
+    def source(self, site: str, name: str) -> str:
+        """The columns that a site's variable was read from."""
+        return self._provenance[site].get(name, {}).get("source", "")
+
     def best_flag(self, site: str, name: str) -> Flag:
         """MEASURED where the site's flags tell measured values from filled ones, else GOOD."""
         return Flag.GOOD if self._provenance[site].get(name, {}).get("filled") is None else Flag.MEASURED

@@ -12,8 +12,7 @@ from fluxnets.models.sites import SHORTEST_YEAR_DAYS
 from fluxnets.timeaxis import HOURS
 from fluxnets.upscaling.aggregation import OUTPUTS
 from fluxnets.upscaling.streaming import longest_memory
-
-_LEAST_NIGHT_SHARE = 0.05  # about 0.45 of all hours are night
+from fluxnets.variables import LEAST_NIGHT_SHARE
 
 
 def check(
@@ -35,7 +34,7 @@ def check(
         )
     for member in members:
         for target, share in (member.facts["night_share"] or {}).items():
-            if share < _LEAST_NIGHT_SHARE:
+            if share < LEAST_NIGHT_SHARE:
                 raise UserError(
                     f"Only {share:.1%} of the {target} that this model learnt from was measured at night, so its sums "
                     "over a day would be wrong. Train on towers with day and night fluxes."

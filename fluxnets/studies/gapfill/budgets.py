@@ -1,0 +1,50 @@
+"""Annual sums of filled fluxes, with the uncertainty that the filling adds."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fluxnets import timeaxis
+from fluxnets.studies.gapfill import trials
+from fluxnets.towers.store import TowerStore
+from fluxnets.variables import CARBON_PER_CO2, ET_PER_LE, Flag, describe
+
+_WHOLE = 0.99  # of a year
+COLUMNS = ["site", "flux", "year", "sum", "sd", "unit", "coverage", "kept", "longest_gap_days"]
+
+
+def unit_of_sum(flux: str) -> tuple[float, str]:
+    """The amount that a flux of 1 gives in an hour, and its unit."""
+    if flux.startswith("LE"):
+        return ET_PER_LE, "mm"
+    amounts = {"umol m-2 s-1": (CARBON_PER_CO2, "gC m-2"), "W m-2": (3600e-6, "MJ m-2"), "mm h-1": (1.0, "mm")}
+    return amounts.get(describe(flux).units, (1.0, "unit × h"))
+
+
+def annual_sums(filled: TowerStore, skill: pd.DataFrame) -> pd.DataFrame:
+    """For each site and flux in the chosen method's `skill`. A year that the fill leaves incomplete has no sum."""
+    rows = [
+        (site, flux, *row)
+        for flux, own in skill.groupby("flux", sort=False)
+        for site in dict.fromkeys(own["site"])
+        for row in _years(filled, site, str(flux), *trials.persistence(own))
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _years(store: TowerStore, site: str, flux: str, lengths: np.ndarray, shares: np.ndarray) -> Iterator[tuple]:
+    """Errors within a gap are as correlated as in artificial gaps of its length; those of two gaps are not."""
+    hours, (factor, unit), (first, stop) = timeaxis.HOURS[store.step], unit_of_sum(flux), store.record(site)
+    start, last = timeaxis.start_of(np.array([first, stop - 1]), store.step).astype("datetime64[Y]")
+    for year in np.arange(start, last + 1):
+        low, high = (int(n) for n in timeaxis.index_of(np.array([year, year + 1]), store.step))
+        values = store.read(site, flux, low, high, Flag.UNKNOWN).astype(float)
+        is_filled, sd = store.read(site, f"{flux}_FILLED", low, high) == 1, store.read(site, f"{flux}_SD", low, high)
+        gap = np.unique((~is_filled).cumsum()[is_filled], return_inverse=True)[1]
+        steps, summed = np.bincount(gap), np.bincount(gap, sd[is_filled])
+        error = np.sqrt(np.sum((summed * np.interp(np.log(steps * hours), np.log(lengths), shares)) ** 2))
+        coverage = np.isfinite(values).mean()
+        total = (np.nanmean(values) * len(values), error) if coverage >= _WHOLE else (np.nan, np.nan)
+        facts = (unit, coverage, coverage - is_filled.mean(), steps.max(initial=0) * hours / 24)
+        yield year.astype(int) + 1970, *(factor * hours * amount for amount in total), *facts
