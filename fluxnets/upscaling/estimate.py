@@ -9,9 +9,10 @@ from fluxnets.upscaling import streaming
 from fluxnets.upscaling.plan import Upscaling
 from fluxnets.upscaling.tile_task import choose_engine
 
-_SAMPLE_STEPS = 240
-# Opening, writing and marking one group of one tile, as measured on a local disk; nothing is written to find out.
-_SECONDS_TO_WRITE_A_TILE = 0.02
+_SAMPLE_STEPS = 480
+_WARM_UP_STEPS = 100  # enough for every kernel to be compiled or loaded
+# Opening, writing and marking one group of one tile, roughly, on a local disk; nothing is written to find out.
+_SECONDS_TO_WRITE_A_TILE = 0.08
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,22 @@ def estimate(job: Upscaling, numbers: list[int]) -> Estimate:
     engine, cells = choose_engine(ensembles, device), work.grid.cells(work.forcing, job.tiles[0])
     stretches = work.stretches(ensembles, len(cells.places.lat), engine)
     first = work.period[0]
-    sample = streaming.Stretch(first, min(first + _SAMPLE_STEPS, work.period[1]), -1)
+    length = min(_SAMPLE_STEPS, max(stop - start for start, stop, _ in stretches))
+    sample = streaming.Stretch(first, min(first + length, work.period[1]), -1)
+
+    def pace(members: streaming.Ensemble, stretch: streaming.Stretch) -> float:
+        started = time.perf_counter()
+        for block in streaming.stream(work.forcing, [members], cells.places, [stretch], engine, stretch[:2]):
+            engine.get(block.y[0, -1])
+        return (time.perf_counter() - started) / (stretch.stop - first) / len(cells.places.lat)
+
     spin_up, per_cell = sum(stop - start for start, stop, ahead in stretches if ahead >= 0), 0.0
     for members in ensembles:
-        for stretch in (sample._replace(stop=first + 1), sample):  # the first compiles and loads
-            started = time.perf_counter()
-            for block in streaming.stream(work.forcing, [members], cells.places, [stretch], engine, stretch[:2]):
-                engine.get(block.y[0, -1])
-        pace = (time.perf_counter() - started) / (sample.stop - first) / len(cells.places.lat)
+        pace(members, sample._replace(stop=min(first + _WARM_UP_STEPS, sample.stop)))
+        per_cell += pace(members, sample) * (work.period[1] - first)
         memory = streaming.longest_memory(members)
-        per_cell += pace * (work.period[1] - first + (spin_up if memory is None else min(memory, spin_up)))
+        if steps := spin_up if memory is None else min(memory, spin_up):
+            per_cell += pace(members, sample._replace(ahead=0)) * steps
     count = sum(job.tiles[number].land_cells for number in numbers)
     layouts = [delivery.layout for delivery in work.deliveries]
     values = [layout.values_per_cell(group) for layout in layouts for group in layout.groups]

@@ -25,7 +25,7 @@ NAMES = {
     "H": ("Qh", "hfss", "f_fsena", "FSH"),
     "NEE": ("NEE", "nee"),
 }
-_UNDECLARED_FILLS = (999, 9999, 99999, 999999, 1e20, np.float32(1e20))
+_UNDECLARED_FILLS = (999, 9999, 99999, 999999, 1e20, float(np.float32(1e20)))
 _MINUTE = np.timedelta64(1, "m")
 
 
