@@ -9,6 +9,7 @@ from fluxnets.cli import main
 from fluxnets.errors import UserError
 from fluxnets.studies.plumber.hierarchy import NAMES, hierarchy
 from fluxnets.studies.plumber.options import BenchmarkSettings
+from fluxnets.studies.plumber.scoring import score
 from fluxnets.towers.store import TowerStore
 from tests.support import MODELS, editable_copy, read, write_config
 
@@ -100,6 +101,15 @@ def test_a_site_without_good_steps_costs_a_fold_and_not_the_study(windy, tmp_pat
         store[f"{flux}_QC"][1] = 3
     (forest,) = hierarchy(TowerStore(tmp_path / "t.zarr"), tmp_path, BenchmarkSettings(models="forest"))
     assert (forest.config.split.folds, forest.config.targets) == (3, ("LE", "H"))
+
+
+def test_fluxes_lost_in_rain_do_not_take_the_rain_out_of_the_water_balance(windy, tmp_path):
+    store = editable_copy(windy, tmp_path / "t.zarr")
+    store["LE"][3] = np.where(store["P"][3] > 0, np.nan, store["LE"][3])
+    whole, rainless = (
+        score(TowerStore(path), {}, [], BenchmarkSettings()).water for path in (windy, tmp_path / "t.zarr")
+    )
+    assert rainless["evaporated"][3] == pytest.approx(whole["evaporated"][3], rel=0.3)
 
 
 def test_the_report_states_what_was_left_out_and_shifted(study):

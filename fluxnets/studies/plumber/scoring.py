@@ -18,6 +18,7 @@ from fluxnets.studies.plumber.outputs import LandModel, Series
 from fluxnets.towers.store import TowerStore
 from fluxnets.variables import ET_PER_LE, Flag
 
+_MOST, _FEWEST_MONTHS = 0.7, 10  # of a month, and for a water balance
 _COLUMNS = {
     "metrics": ["model", "site", "flux", "metric", "value", *REFERENCES],
     "means": ["model", "site", "flux", "step", "n", "modelled", "observed"],
@@ -126,10 +127,17 @@ def _shift(tower: Tower, model: LandModel) -> int | None:
 
 
 def _budyko(tower: Tower, latent: str) -> tuple[float, float]:
-    """Potential and actual evaporation as multiples of the rain, over all steps that have the three, filled or not."""
-    potential = physics.makkink(tower.read("TA"), tower.read("SW_IN"))
-    terms = np.array([potential, tower.read(latent) * ET_PER_LE, tower.read("P") / timeaxis.HOURS[tower.store.step]])
-    whole = terms[:, np.isfinite(terms).all(axis=0)]
-    potential, actual, rain = whole.sum(axis=1, dtype=np.float64)
-    is_long = whole.shape[1] >= 0.8 * timeaxis.steps_per_year(tower.store.step)
-    return (potential / rain, actual / rain) if is_long and rain > 0 else (np.nan, np.nan)
+    """Potential and actual evaporation as multiples of the rain, over the months that have most of all three.
+
+    Each is averaged on its own, since fluxes go missing when it rains.
+    """
+    step = tower.store.step
+    terms = {
+        "potential": physics.makkink(tower.read("TA"), tower.read("SW_IN")),
+        "actual": tower.read(latent) * ET_PER_LE,
+        "rain": tower.read("P") / timeaxis.HOURS[step],
+    }
+    months = pd.DataFrame(terms).groupby(timeaxis.index_of(timeaxis.edges(*tower.span, step)[:-1], "1MS"))
+    whole = months.mean()[months.count().min(axis=1) >= _MOST * months.size()]
+    potential, actual, rain = whole.sum()
+    return (potential / rain, actual / rain) if len(whole) >= _FEWEST_MONTHS and rain > 0 else (np.nan, np.nan)
