@@ -23,10 +23,11 @@ def few_trees():
 
 @pytest.fixture(scope="module")
 def filled(windy, tmp_path_factory):
-    """The fourth site has lost two months of LE, and the third all its nights."""
+    """The fourth site has lost two months of LE, and a year of NEE; the third, all its nights."""
     folder = tmp_path_factory.mktemp("gapfill")
     store = editable_copy(windy, folder / "towers.zarr")
     store["LE"][3, LOST] = np.nan
+    store["NEE"][3, 8760:] = np.nan
     store["LE"][2] = np.where(store["SW_IN"][2] > 0, store["LE"][2], np.nan)
     main(["gapfill", "--towers", str(folder / "towers.zarr"), "--out", str(folder), "fluxes=NEE,LE", "workers=1"])
     return folder
@@ -63,6 +64,8 @@ def test_annual_sums_and_tables_follow_from_the_store(filled):
     )
     assert annual.loc[("SIM-04", "LE", 2017), "sum"] == pytest.approx(float(year["LE"].sum()) * 3600 / 2.45e6, 1e-4)
     assert annual.loc[("SIM-04", "LE", 2017), "sd"] > annual.loc[("SIM-04", "LE", 2018), "sd"] > 0
+    assert annual.loc[("SIM-04", "NEE", 2018), "kept"] == 0
+    assert np.isnan(annual.loc[("SIM-04", "NEE", 2018), "sum"])
     table = pd.read_csv(filled / "csv" / "SIMULATED_SIM-04.csv", na_values=-9999)
     assert list(table.iloc[0, :2]) == [201701010000, 201701010100]
     np.testing.assert_allclose(table["LE_F"][:8760], year["LE"], 1e-5)

@@ -11,6 +11,7 @@ from fluxnets.towers.store import TowerStore
 from fluxnets.variables import CARBON_PER_CO2, ET_PER_LE, Flag, describe
 
 _WHOLE = 0.99  # of a year
+_LEAST_KEPT = 0.1  # with less, a sum would tell of the model and not of the year
 COLUMNS = ["site", "flux", "year", "sum", "sd", "unit", "coverage", "kept", "longest_gap_days"]
 
 
@@ -45,6 +46,8 @@ def _years(store: TowerStore, site: str, flux: str, lengths: np.ndarray, shares:
         steps, summed = np.bincount(gap), np.bincount(gap, sd[is_filled])
         error = np.sqrt(np.sum((summed * np.interp(np.log(steps * hours), np.log(lengths), shares)) ** 2))
         coverage = np.isfinite(values).mean()
-        total = (np.nanmean(values) * len(values), error) if coverage >= _WHOLE else (np.nan, np.nan)
-        facts = (unit, coverage, coverage - is_filled.mean(), steps.max(initial=0) * hours / 24)
+        kept = (np.isfinite(values) & ~is_filled).mean()
+        counts = coverage >= _WHOLE and kept >= _LEAST_KEPT
+        total = (np.nanmean(values) * len(values), error) if counts else (np.nan, np.nan)
+        facts = (unit, coverage, kept, steps.max(initial=0) * hours / 24)
         yield year.astype(int) + 1970, *(factor * hours * amount for amount in total), *facts

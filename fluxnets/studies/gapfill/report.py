@@ -63,5 +63,5 @@ def _annual(annual: pd.DataFrame) -> Iterator[Block]:
         axis.set(xlabel=f"Annual {flux} ({own['unit'].iloc[0].replace('m-2', 'm⁻²')})")
         axis.grid(axis="x")
         yield Chart(f"annual_{flux}", "Each whole year, with one standard error from the filling alone.", figure)
-    caption = "A sum needs values for 99% of the year (coverage); kept is the share that was not filled here."
+    caption = "A sum needs values for 99% of the year (coverage), and 10% that were not filled here (kept)."
     yield Table("annual", caption, annual, folded="Every year" if len(annual) > 20 else "")
