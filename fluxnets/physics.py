@@ -14,7 +14,8 @@ _TURN = 2 * math.pi
 
 def saturation_vapour_pressure(celsius: np.ndarray) -> np.ndarray:
     """In hPa, over water (Magnus form; Alduchov and Eskridge 1996). It takes tensors too."""
-    return 6.1094 * math.e ** (17.625 * celsius / (celsius + 243.04))
+    power = 17.625 * celsius / (celsius + 243.04)
+    return 6.1094 * (power.exp() if hasattr(power, "exp") else np.exp(power))
 
 
 def vpd_from_humidity(celsius: np.ndarray, percent: np.ndarray) -> np.ndarray:

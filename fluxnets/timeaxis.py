@@ -25,6 +25,11 @@ def is_subdaily(step: str) -> bool:
     return HOURS[step] < 24
 
 
+def steps_per_day(step: str) -> int:
+    """1 for a day or anything longer."""
+    return max(1, round(24 / HOURS[step]))
+
+
 def steps_per_year(step: str) -> int:
     """The number of steps in 365 days."""
     return int(np.ceil(365 * 24 / HOURS[step]))
@@ -62,3 +67,12 @@ def edges(first: int, stop: int, step: str) -> np.ndarray:
 def to_hours(times: np.ndarray) -> np.ndarray:
     """Hours since 1970 as float64, the form in which compiled code takes time."""
     return (np.asarray(times) - _EPOCH) / np.timedelta64(1, "h")
+
+
+def to_digits(times: np.ndarray) -> np.ndarray:
+    """The integers YYYYMMDDHHMM, as FLUXNET writes its stamps."""
+    months, days, minutes = (times.astype(f"datetime64[{unit}]") for unit in "MDm")
+    year, month = np.divmod(months.astype(np.int64), 12)
+    hour, minute = np.divmod((minutes - days).astype(np.int64), 60)
+    day = (days - months).astype(np.int64) + 1
+    return ((((year + 1970) * 100 + month + 1) * 100 + day) * 100 + hour) * 100 + minute

@@ -39,3 +39,8 @@ def test_a_wrong_step_is_refused_with_advice():
         timeaxis.as_step("1d")
     with pytest.raises(UserError, match="Choose from: 1h, 1MS"):
         timeaxis.as_step("8D", ("1h", "1MS"))
+
+
+def test_stamps_as_fluxnet_writes_them():
+    times = np.array(["1969-12-31T23:30", "2020-02-29T00:00", "2021-11-05T07:30"], "datetime64[s]")
+    assert list(timeaxis.to_digits(times)) == [196912312330, 202002290000, 202111050730]

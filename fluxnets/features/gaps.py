@@ -37,7 +37,7 @@ def fill_with_climatology(x: np.ndarray, first: int, step: str) -> None:
     A month without data takes the whole record's mean for the time of day, or failing that its plain mean.
     """
     index = np.arange(first, first + len(x))
-    per_day = max(1, round(24 / timeaxis.HOURS[step]))
+    per_day = timeaxis.steps_per_day(step)
     days = timeaxis.start_of(index[::per_day], step)
     month = np.repeat(timeaxis.index_of(days, "1MS") % 12, per_day)[: len(x)]
     _fill_with_means(x, month, index % per_day, per_day)

@@ -98,7 +98,7 @@ def spin_up(steps: int, step: Step, memory: int | None) -> list[tuple[int, int]]
     They are the record's first year, or its whole days over again if it is shorter, so that the spin-up ends at
     the time of day and year at which the record begins.
     """
-    year, per_day = timeaxis.steps_per_year(step), max(1, round(24 / HOURS[step]))
+    year, per_day = timeaxis.steps_per_year(step), timeaxis.steps_per_day(step)
     cycle = min(year, steps // per_day * per_day or steps)
     repeats, rest = divmod(year if memory is None else min(memory, year), cycle)
     return [(cycle - rest, cycle)] * (rest > 0) + [(0, cycle)] * repeats

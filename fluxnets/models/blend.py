@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from fluxnets.errors import UserError
 from fluxnets.models.corpus import Corpus
-from fluxnets.models.estimator import Estimator, Fit, find, model_settings
+from fluxnets.models.estimator import Estimator, Fit, find, longest, model_settings, with_defaults
 from fluxnets.settings import Settings
 
 
@@ -31,7 +31,7 @@ class BlendSettings(Settings):
         if not all("name" in part for part in parts):
             raise ValueError("each part needs a name.")
         try:
-            return tuple({"name": part["name"], **model_settings(part).model_dump(mode="json")} for part in parts)
+            return tuple(map(with_defaults, parts))
         except UserError as error:
             raise ValueError(str(error)) from error
 
@@ -59,8 +59,7 @@ class Blend(Estimator[BlendSettings]):
 
     @property
     def memory(self) -> int | None:
-        memories = [part.memory for part in self.parts]
-        return None if None in memories else max(memory or 0 for memory in memories)
+        return longest([part.memory for part in self.parts])
 
     def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
         steps = [0]  # in the log, each part's steps follow those of the one before

@@ -119,3 +119,13 @@ def model_settings(model: Mapping[str, Any]) -> Settings:
     """The validated settings of a model given as its `name` and any of its own keys."""
     own = {key: value for key, value in model.items() if key != "name"}
     return validate(find(model["name"]).settings_class, own, under="model")
+
+
+def with_defaults(model: Mapping[str, Any]) -> dict[str, Any]:
+    """The model with every one of its settings, as YAML holds them."""
+    return {"name": model["name"], **model_settings(model).model_dump(mode="json")}
+
+
+def longest(memories: Sequence[int | None]) -> int | None:
+    """Of several values of `Estimator.memory`."""
+    return None if None in memories else max(memory or 0 for memory in memories)

@@ -61,7 +61,7 @@ class MultiscaleModule(nn.Module):
 
     def __init__(self, spec: FeatureSpec, targets: tuple[str, ...], scaling: Scaling, own: MultiscaleSettings) -> None:
         super().__init__()
-        self.per_day = max(1, round(24 / timeaxis.HOURS[spec.step]))
+        self.per_day = timeaxis.steps_per_day(spec.step)
         self.clock = spec.names.index(CLOCK)
         self.noon, self.spread = float(scaling.x_mean[self.clock]), 1 / float(scaling.x_gain[self.clock] or 1)
         plain = [name for name in spec.names if name != CLOCK and not is_remembered(name)]

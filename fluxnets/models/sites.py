@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fluxnets import timeaxis
+from fluxnets import physics, timeaxis
 from fluxnets.errors import UserError, suggest
 from fluxnets.features import gaps, memory, normals
 from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
@@ -107,6 +107,20 @@ def place_of(store: TowerStore, site: str) -> Places:
     return Places(
         np.array([row["lat"]], float), np.array([row["lon"]], float), np.array([igbp]), float(row["utc_offset"])
     )
+
+
+def is_night(store: TowerStore, site: str, first: int, stop: int) -> np.ndarray:
+    """Whether the sun stays down through each of the intervals `first` to `stop - 1`."""
+    place = place_of(store, site)
+    bounds = timeaxis.to_hours(timeaxis.edges(first, stop, store.step)) - place.utc_offset
+    return physics.potential_radiation(bounds, place.lat, place.lon)[:, 0] == 0
+
+
+def has_driver(store: TowerStore, site: str, name: str) -> bool:
+    """As a series of the site's own, from reanalysis, or as a number in the site table."""
+    if name in store.sites and name not in store.variables:
+        return bool(pd.notna(pd.to_numeric(store.sites.at[site, name], errors="coerce")))
+    return store.has(site, name) or store.has(site, name + REANALYSIS_SUFFIX)
 
 
 def load_site(

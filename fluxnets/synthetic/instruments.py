@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from fluxnets import timeaxis
 from fluxnets.synthetic.weather import DRIVERS
 from fluxnets.variables import ET_PER_LE, Flag
 
@@ -17,7 +18,7 @@ def observe(
 ) -> pd.DataFrame:
     """An hourly table from `(time + 1,)` bounds in local time, `(time, driver)` weather and `(time,)` true fluxes."""
     hours = len(drivers)
-    stamps = _stamps(local)
+    stamps = timeaxis.to_digits(local)
     table = {"TIMESTAMP_START": stamps[:-1], "TIMESTAMP_END": stamps[1:]}
     logger_down = _spells(rng, hours, 5, 2) | _spells(rng, hours, 0.3, 72)
     for name, values in zip(DRIVERS, drivers.T, strict=True):
@@ -50,9 +51,3 @@ def _spells(rng: np.random.Generator, hours: int, per_year: float, mean_length: 
     for start, length in zip(rng.integers(hours, size=count), rng.geometric(1 / mean_length, count), strict=True):
         mask[start : start + length] = True
     return mask
-
-
-def _stamps(times: np.ndarray) -> np.ndarray:
-    """Whole hours as the integers YYYYMMDDHHMM."""
-    index = pd.DatetimeIndex(times)
-    return np.asarray(((index.year.astype(np.int64) * 100 + index.month) * 100 + index.day) * 100 + index.hour) * 100

@@ -27,7 +27,7 @@ def corrected(series: Mapping[str, Series]) -> dict[str, Series]:
         np.where(term.flags <= (Flag.GOOD if name in ("LE", "H") else Flag.UNKNOWN), term.values, np.nan)
         for name, term in terms.items()
     )
-    found = factors(net - ground, latent + sensible, first, round(24 / timeaxis.HOURS[step]))
+    found = factors(net - ground, latent + sensible, first, timeaxis.steps_per_day(step))
     return {
         f"{name}_CORR": replace(
             terms[name],

@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from fluxnets import storage, timeaxis
-from fluxnets.variables import Flag
+from fluxnets.variables import REANALYSIS_SUFFIX, Flag
 
 
 class TowerStore:
@@ -62,6 +62,11 @@ class TowerStore:
         if worst < Flag.MISSING and f"{name}_QC" in self._arrays and not np.isnan(values).all():
             values[self.flags(site, name, first, stop) > worst] = np.nan
         return values
+
+    def read_with_reanalysis(self, site: str, name: str, first: int, stop: int) -> np.ndarray:
+        """The values that lie within the physical range, and reanalysis in their gaps."""
+        own, other = (self.read(site, one, first, stop, Flag.UNKNOWN) for one in (name, name + REANALYSIS_SUFFIX))
+        return np.where(np.isnan(own), other, own)
 
     def flags(self, site: str, name: str, first: int, stop: int) -> np.ndarray:
         """The uint8 flags of the intervals `first` to `stop - 1`."""

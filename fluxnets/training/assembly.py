@@ -17,7 +17,6 @@ from fluxnets.runs.series import write_series
 from fluxnets.training import fits
 from fluxnets.training.calibration import COVERAGE_COLUMNS, Calibration
 from fluxnets.training.setups import Setup
-from fluxnets.variables import REANALYSIS_SUFFIX, Flag
 
 log = logging.getLogger(__name__)
 CONTEXT = ("SW_IN", "TA", "P")  # kept beside the observations, so that a report needs no tower store
@@ -44,7 +43,8 @@ def assemble(setup: Setup, device: str) -> None:
             predicted.write(data.name, data.first, values)
             predicted.write_bounds(data.name, data.first, values, calibration.own(data.name)["step"])
             coverage += calibration.coverage(data, values)
-            weather = [_weather(setup, data, name) for name in context]
+            span = (data.first, data.first + len(data.real))
+            weather = [corpus.store.read_with_reanalysis(data.name, name, *span) for name in context]
             observed.write(data.name, data.first, np.column_stack([data.y[data.lead :], *weather]))
     label = {"data": "simulated"} if run.simulated else {}
     calibration.trust.save(run)
@@ -93,12 +93,6 @@ def _scores(setup: Setup, rank: int) -> pd.DataFrame:
         for column, target in enumerate(corpus.targets)
     )
     return score_sites(series, corpus.spec.step, day_share=setup.config.day_share)
-
-
-def _weather(setup: Setup, data: SiteData, name: str) -> np.ndarray:
-    span = (data.first, data.first + len(data.real), Flag.UNKNOWN)
-    own, reanalysis = (setup.survey.corpus.store.read(data.name, n, *span) for n in (name, name + REANALYSIS_SUFFIX))
-    return np.where(np.isnan(own), reanalysis, own)
 
 
 def _trial_table(setup: Setup) -> pd.DataFrame:

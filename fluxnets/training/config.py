@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 from fluxnets import settings
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import expand
-from fluxnets.models.estimator import find, model_settings
+from fluxnets.models.estimator import find, model_settings, with_defaults
 from fluxnets.settings import Settings, Source
 
 DEFAULT_MODEL = "lstm"
@@ -143,7 +143,7 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
     chosen = _chosen_models(config)
     feature_sets = () if "features" in config.model_fields_set else config.sweep.features
     feature_sets = tuple(dict.fromkeys(feature_sets)) or (config.features,)
-    models = tuple({"name": model["name"], **model_settings(model).model_dump(mode="json")} for model in chosen)
+    models = tuple(map(with_defaults, chosen))
     for name in config.search.space:
         find(name)
     space = {model["name"]: _space(model, config.search) for model in chosen} if config.search.trials > 1 else {}

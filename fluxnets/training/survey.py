@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fluxnets import physics, progress, timeaxis
+from fluxnets import progress, timeaxis
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import COMPUTED, DERIVED, GROUPS, MEMORY, FeatureSpec, expand
 from fluxnets.models.corpus import Corpus, remember
-from fluxnets.models.sites import SiteData, UnusableSite, check_offered, driver_resolution, load_site, place_of
+from fluxnets.models.sites import SiteData, UnusableSite, check_offered, driver_resolution, is_night, load_site
 from fluxnets.towers.store import TowerStore
 from fluxnets.training.config import SiteSettings, TrainSettings
 from fluxnets.variables import FROM_LATENT_HEAT
@@ -102,9 +102,7 @@ def _counts(store: TowerStore, data: SiteData, targets: tuple[str, ...], config:
     lacking = [name for name, has in zip(targets, valid.any(axis=0), strict=True) if not has]
     if len(lacking) >= (len(targets) if config.sites.partial else 1):
         raise UnusableSite(f"no {', '.join(lacking)} with a flag of {config.max_flag} or better")
-    place = place_of(store, data.name)
-    bounds = timeaxis.to_hours(timeaxis.edges(data.first, data.first + len(valid), store.step)) - place.utc_offset
-    night = physics.potential_radiation(bounds, place.lat, place.lon)[:, 0] == 0
+    night = is_night(store, data.name, data.first, data.first + len(valid))
     counts = {"steps": len(valid), "real_drivers": float(data.real.mean())}
     for name, column in zip(targets, valid.T, strict=True):
         counts |= {f"n_{name}": int(column.sum()), f"night_{name}": int(column[night].sum())}

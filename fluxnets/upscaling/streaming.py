@@ -13,7 +13,7 @@ from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.grids.interpolation import Bilinear
 from fluxnets.grids.store import ForcingStore, Layer
-from fluxnets.models.estimator import Estimator
+from fluxnets.models.estimator import Estimator, longest
 from fluxnets.upscaling.engine import Engine
 
 Ensemble = Sequence[Estimator]
@@ -37,8 +37,7 @@ class Stretch(NamedTuple):
 
 
 def longest_memory(members: Sequence[Estimator]) -> int | None:
-    memories = [None if member.spec.remembers else member.memory for member in members]
-    return None if None in memories else max(memory or 0 for memory in memories)
+    return longest([None if member.spec.remembers else member.memory for member in members])
 
 
 def schedule(

@@ -10,9 +10,8 @@ from scipy.signal import lfilter
 
 from fluxnets import timeaxis
 from fluxnets.features.spec import FeatureSpec, expand
-from fluxnets.models.sites import UnusableSite, driver_resolution, load_site
+from fluxnets.models.sites import UnusableSite, driver_resolution, has_driver, load_site
 from fluxnets.studies.gapfill.site import Site
-from fluxnets.variables import REANALYSIS_SUFFIX
 
 _DRIVERS = ("TA", "VPD", "SW_IN", "P", "EVI", "NDVI", "LAI", "FAPAR", "GCC", "WS", "TS", "SWC")
 _SLOW = ("TA", "VPD", "SW_IN", "P")
@@ -44,7 +43,7 @@ class Learner:
         names = feature_names(offered)
         steps = site.span[1] - site.span[0]
         x, real = np.full((steps, len(names)), np.nan, np.float32), np.zeros(steps, bool)
-        drivers = [name for name in offered if self._has(name)]
+        drivers = [name for name in offered if has_driver(store, site.name, name)]
         resolutions = {name: driver_resolution(store, site.name, name) for name in drivers if name not in store.sites}
         spec = FeatureSpec(feature_names(drivers), store.step, resolutions)
         try:
@@ -53,12 +52,6 @@ class Learner:
             return x, real
         x[:, [names.index(name) for name in spec.names]] = data.x[data.lead :]
         return x, np.isfinite(site.driver("SW_IN") + site.driver("TA"))
-
-    def _has(self, name: str) -> bool:
-        store, site = self.site.store, self.site.name
-        if name in store.sites:
-            return bool(np.isfinite(store.sites.at[site, name]))
-        return store.has(site, name) or store.has(site, name + REANALYSIS_SUFFIX)
 
     def sample(self, flux: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows for the trees of all sites, with the flux standardised by the site's own values."""

@@ -59,10 +59,7 @@ def write_filled(
 
 def _table(result: Result) -> pd.DataFrame:
     site = result.site
-    times = pd.DatetimeIndex(timeaxis.edges(*site.span, site.store.step))
-    stamps = (
-        ((times.year.astype(np.int64) * 100 + times.month) * 100 + times.day) * 100 + times.hour
-    ) * 100 + times.minute
+    stamps = timeaxis.to_digits(timeaxis.edges(*site.span, site.store.step))
     columns = {"TIMESTAMP_START": stamps[:-1], "TIMESTAMP_END": stamps[1:]}
     for flux, filled in result.fluxes.items():
         flags = pd.Series(filled.flags, dtype="Int16").mask(np.isnan(filled.values))

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fluxnets import physics, timeaxis
-from fluxnets.models.sites import place_of
+from fluxnets import timeaxis
+from fluxnets.models.sites import is_night
 from fluxnets.studies.gapfill import ustar
 from fluxnets.studies.gapfill.options import GapfillSettings
 from fluxnets.towers.store import TowerStore
-from fluxnets.variables import LEAST_NIGHT_SHARE, REANALYSIS_SUFFIX, Flag
+from fluxnets.variables import LEAST_NIGHT_SHARE, Flag
 
 _STUCK = 8  # so many equal values in a row are a fault
 _FEWEST_DAYS = 10  # of good values
@@ -51,7 +51,7 @@ class Site:
 
     @property
     def per_day(self) -> int:
-        return round(24 / timeaxis.HOURS[self.store.step])
+        return timeaxis.steps_per_day(self.store.step)
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.options.seed, zlib.crc32(f"{self.name} {purpose}".encode())])
@@ -60,14 +60,11 @@ class Site:
         return self.store.read(self.name, name, *self.span, worst)
 
     def driver(self, name: str) -> np.ndarray:
-        own = self.read(name)
-        return np.where(np.isnan(own), self.read(name + REANALYSIS_SUFFIX), own)
+        return self.store.read_with_reanalysis(self.name, name, *self.span)
 
     @cached_property
     def is_dark(self) -> np.ndarray:
-        place = place_of(self.store, self.name)
-        bounds = timeaxis.to_hours(timeaxis.edges(*self.span, self.store.step)) - place.utc_offset
-        return physics.potential_radiation(bounds, place.lat, place.lon)[:, 0] == 0
+        return is_night(self.store, self.name, *self.span)
 
     @cached_property
     def fluxes(self) -> dict[str, Flux]:

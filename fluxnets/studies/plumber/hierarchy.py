@@ -10,13 +10,14 @@ import pandas as pd
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import FeatureSpec, expand
 from fluxnets.models.estimator import find
+from fluxnets.models.sites import has_driver
 from fluxnets.studies.plumber.options import BenchmarkSettings
 from fluxnets.towers.store import TowerStore
 from fluxnets.training import folds
 from fluxnets.training.config import TrainSettings, read_settings
 from fluxnets.training.splits import make_split
 from fluxnets.training.survey import survey
-from fluxnets.variables import PFTS, REANALYSIS_SUFFIX
+from fluxnets.variables import PFTS
 
 NAMES = ("penman_monteith", "manabe", "1lin", "2lin", "3km27", "6km729", "6km729lag", "forest", "lstm")
 REFERENCES = ("1lin", "3km27", "lstm")
@@ -111,14 +112,9 @@ def _settings(
 
 def _have(store: TowerStore, sites: pd.DataFrame, features: Sequence[str]) -> pd.Series:
     """Which of `sites` have all that these features are made from."""
-    spec, have = FeatureSpec(expand(features), store.step), pd.Series(True, sites.index)
-    for name in spec.drivers:
-        if name in sites and name not in store.variables:
-            have &= pd.to_numeric(sites[name], errors="coerce").notna()
-        else:
-            have &= sites.index.isin(
-                [s for s in sites.index if store.has(s, name) or store.has(s, name + REANALYSIS_SUFFIX)]
-            )
+    spec = FeatureSpec(expand(features), store.step)
+    found = [all(has_driver(store, site, name) for name in spec.drivers) for site in sites.index]
+    have = pd.Series(found, sites.index, bool)
     return have & sites["igbp"].isin([one for classes in PFTS.values() for one in classes]) if spec.uses_pft else have
 
 

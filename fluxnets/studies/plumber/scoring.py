@@ -24,7 +24,7 @@ _COLUMNS = {
     "means": ["model", "site", "flux", "step", "n", "modelled", "observed"],
     "rules": ["site", "flux", "rule", "n"],
     "shifts": ["model", "site", "steps_late"],
-    "water": ["site", "igbp", "dryness", "evaporated"],
+    "water": ["site", "dryness", "evaporated"],
 }
 
 
@@ -55,7 +55,7 @@ def score(
     for tower in (Tower(store, site) for site in progress.track(sites, "Scoring sites", len(sites))):
         shifts = {model.name: _shift(tower, model) for model in models}
         rows["shifts"] += [(name, tower.site, steps) for name, steps in shifts.items() if steps != 0]
-        rows["water"].append((tower.site, store.sites.at[tower.site, "igbp"], *_budyko(tower, options.variables["LE"])))
+        rows["water"].append((tower.site, *_budyko(tower, options.variables["LE"])))
         windy = tower.read("WS") > options.wind if options.wind else True
         for flux, variable in options.variables.items():
             worst = store.best_flag(tower.site, variable)
