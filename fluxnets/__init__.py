@@ -21,6 +21,7 @@ _HOMES = {
     "summarise": "summary.summarise",
     "benchmark": "studies.plumber.benchmark",
     "gapfill": "studies.gapfill.gapfill",
+    "explain": "studies.drivers.explain",
     "submit_benchmark": "studies.plumber.benchmark",
     "submit_train": "slurm.submit",
     "submit_upscale": "slurm.submit",

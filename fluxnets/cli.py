@@ -172,6 +172,8 @@ class UpscaleOptions:
     period: Period = None
     resolution: float | None = None
     """Degrees: a coarser grid to average the land cells onto."""
+    hold: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    """Drivers whose first year is repeated throughout, with commas between."""
     tile: int = 40
     """The width of a tile in cells."""
     cold_start: bool = False
@@ -296,6 +298,47 @@ def gapfill(*settings: str, towers: Path, out: Path) -> None:
     _show(fluxnets.gapfill(towers, out, *settings))
 
 
+@app.command(sort_key=8)
+def explain(
+    run: Path,
+    /,
+    *,
+    out: Path,
+    towers: Path | None = None,
+    trajectories: int | None = None,
+    seed: int = 0,
+    forcing: Path | None = None,
+    region: Region = None,
+    period: Period = None,
+    resolution: float | None = None,
+    workers: int | None = None,
+) -> None:
+    """Rank a run's drivers by Morris sensitivity and permutation importance, and attribute its trends to them.
+
+    Parameters
+    ----------
+    run
+        A finished run folder.
+    out
+        The folder for the tables and the report.
+    towers
+        The run's tower store, if it has moved.
+    trajectories
+        For each group of sites. By default 2000, or 64 for a model with memory.
+    seed
+        Seeds the trajectories and the permutations.
+    forcing
+        A forcing store of five years or more, to upscale once with each driver held at its first year.
+    resolution
+        Degrees: a coarser grid for those products.
+    workers
+        Processes. By default one per core.
+    """
+    grid = {"forcing": forcing, "region": region, "period": period, "resolution": resolution}
+    table = fluxnets.explain(run, out, towers=towers, trajectories=trajectories, seed=seed, workers=workers, **grid)
+    _show(table[table["group"] == "all"])
+
+
 submit = app.command(App(name="submit", help="Run train, upscale or benchmark as Slurm job arrays.", sort_key=9))
 
 
@@ -363,6 +406,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tasks.keep_freed_memory()
     try:
         app(arguments)
+    except BrokenPipeError:  # the output went to a reader that had seen enough, such as `head`
+        sys.stdout = None
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
 

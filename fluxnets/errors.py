@@ -2,6 +2,17 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+_EXTRAS = {
+    "cfgrib": "grib",
+    "eccodes": "grib",
+    "pyhdf": "modis",
+    "flaml": "flaml",
+    "lightgbm": "flaml",
+    "SALib": "explain",
+}
 
 
 class UserError(Exception):
@@ -10,6 +21,15 @@ class UserError(Exception):
 
 class Diverged(UserError):
     """A fit never reached a finite validation loss."""
+
+
+def import_extra(module: str) -> ModuleType:
+    """An optional library, or an error that names the extra with which it comes."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        library = module.partition(".")[0]
+        raise UserError(f"This needs {library} ({error}). Run: pip install 'fluxnets[{_EXTRAS[library]}]'") from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ from fluxnets.variables import ET_PER_LE
 
 SOLAR_CONSTANT = 1361.0  # W/m² (Kopp and Lean 2011)
 _J2000 = 262980.0  # noon on 1 January 2000, in hours since 1970
+PHOTONS_PER_JOULE = 2.04  # µmol of photosynthetic photons in a joule of sunlight; towers differ by up to a tenth
 _TURN = 2 * math.pi
 
 
@@ -42,6 +43,17 @@ def specific_humidity(celsius: np.ndarray, vpd: np.ndarray, kilopascals: np.ndar
 def makkink(celsius: np.ndarray, shortwave: np.ndarray) -> np.ndarray:
     """Potential evaporation in mm/h (de Bruin 1987). Δ / (Δ + γ) is nearly linear in temperature, and taken so."""
     return 0.65 * ET_PER_LE * (0.4 + 0.0145 * celsius).clip(0.05, 0.95) * shortwave.clip(min=0)
+
+
+def photon_flux(shortwave: np.ndarray) -> np.ndarray:
+    """Photosynthetically active radiation in µmol/m²/s, from sunlight in W/m²."""
+    return shortwave * PHOTONS_PER_JOULE
+
+
+def evaporative_fraction(latent: np.ndarray, sensible: np.ndarray) -> np.ndarray:
+    """LE / (LE + H), from 0 to 1: a downward flux counts as none."""
+    upward = latent.clip(min=0)
+    return upward / (upward + sensible.clip(min=0)).clip(min=1e-3)
 
 
 def evi(red: np.ndarray, nir: np.ndarray, blue: np.ndarray) -> np.ndarray:

@@ -153,6 +153,11 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1) + "\n")
 
 
+def labelled(table: "pandas.DataFrame", simulated: bool) -> "pandas.DataFrame":
+    """With a column `data` that says so, if the table comes from simulated data."""
+    return table.assign(data="simulated") if simulated else table
+
+
 def write_table(path: Path, table: "pandas.DataFrame") -> None:
     """Write a CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     inert = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)

@@ -71,6 +71,8 @@ VARIABLES = {
 SATELLITE_GAP_DAYS = 120  # the longest gap that is interpolated: a season of cloud or snow
 SATELLITE_HOLD_DAYS = 16  # how far a value holds into a longer gap: one composite period
 LEAST_NIGHT_SHARE = 0.05  # of a flux's values, to know anything of nights; about 0.45 of all hours are night
+WHOLE_YEAR_SHARE = 0.99  # that an annual sum needs
+LEAST_MEASURED_SHARE = 0.1  # of a year; with less, its sum would tell of the gap-filler and not of the year
 REANALYSIS_SUFFIX = "_ERA"
 # Evapotranspiration is computed from latent heat wherever a site has that.
 FROM_LATENT_HEAT = {"ET": "LE", "ET_CORR": "LE_CORR"}
@@ -79,6 +81,14 @@ FROM_LATENT_HEAT = {"ET": "LE", "ET_CORR": "LE_CORR"}
 def describe(name: str) -> Variable:
     """The table's entry for `name` or its reanalysis twin; a user's own column gets a neutral one."""
     return VARIABLES.get(name.removesuffix(REANALYSIS_SUFFIX)) or Variable(name, "")
+
+
+def unit_of_sum(flux: str) -> tuple[float, str]:
+    """The amount that a flux of 1 gives in an hour, and its unit."""
+    if flux.startswith("LE"):
+        return ET_PER_LE, "mm"
+    amounts = {"umol m-2 s-1": (CARBON_PER_CO2, "gC m-2"), "W m-2": (3600e-6, "MJ m-2"), "mm h-1": (1.0, "mm")}
+    return amounts.get(describe(flux).units, (1.0, "unit × h"))
 
 
 class Flag(IntEnum):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -12,6 +13,7 @@ import zarr
 import fluxnets
 from fluxnets import settings, storage
 
+CONFIGS = Path(__file__).parents[1] / "configs"
 _NETWORK = {"width": 8, "batch_size": 4, "max_steps": 24, "validate_every": 12, "dropout": 0.1, "learning_rate": 0.02}
 MODELS = {
     "linear": {},

@@ -53,9 +53,13 @@ def test_the_commands_chain(world, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_config_trains(config, world, tmp_path):
-    short = {"xgboost": ["model.max_rounds=2"], "best": []}.get(
-        config.stem, ["model.max_steps=2", "model.batch_size=2"]
-    )
+    short = {
+        "xgboost": ["model.max_rounds=2"],
+        "best": [],
+        "carbon_gaps": [],
+        "lue_gpp": ["model.max_trials=2", "model.max_rows=1000", "split.folds=3", "split.method=sites"],
+        "energy_partition": ["model.trees=2", "features=[SW_IN,P,TA,VPD]"],
+    }.get(config.stem, ["model.max_steps=2", "model.batch_size=2"])
     if config.stem == "paper":  # the simulated towers have no reanalysis, NDWI or LST
         short.append("sweep.features=[[met],[met,pft]]")
     main(["train", str(config), f"towers={world.towers}", f"run={tmp_path}", "device=cpu", *short, "--task", "0"])

@@ -36,16 +36,14 @@ def at_scales(
     if not 0 <= day_share <= 1:
         raise ValueError(f"day_share is a share from 0 to 1, not {day_share}.")
     step = timeaxis.as_step(step)
-    valid = np.flatnonzero(np.isfinite(observed) & np.isfinite(predicted))
-    index = first + valid
-    pairs = steps = np.array([np.take(observed, valid), np.take(predicted, valid)], dtype=np.float64)
+    index, steps = _valid(first, observed, predicted)
+    pairs = steps
 
     scales = {}
     if timeaxis.is_subdaily(step):
         per_hour = round(1 / timeaxis.HOURS[step])
         scales["hourly"] = pairs if per_hour == 1 else _group(index // per_hour, pairs).means
-        days = _group(index // (24 * per_hour), pairs)
-        index, pairs, _ = days.where(days.counts / (24 * per_hour) >= day_share)
+        index, pairs = _days(index, pairs, step, day_share)
         step = "1D"
     scales[_PERIOD_NAMES[step]] = pairs
 
@@ -58,6 +56,34 @@ def at_scales(
     best = next((values for values in (annual, pairs) if values.size), steps)
     scales["spatial"] = best.mean(axis=1, keepdims=True) if best.size else best
     return scales
+
+
+def at_periods(
+    first: int, observed: np.ndarray, predicted: np.ndarray, step: str, day_share: float
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """At `step` and each longer step that it nests in: the intervals' numbers, and the `(2, n)` values to compare.
+
+    A day needs `day_share` of its steps, and a longer period half its days.
+    """
+    index, pairs = _valid(first, observed, predicted)
+    found = {_PERIOD_NAMES.get(step, "hourly" if step == "1h" else "half-hourly"): (index, pairs)}
+    if timeaxis.is_subdaily(step):
+        found["daily"] = index, pairs = _days(index, pairs, step, day_share)
+    for longer in ("8D", "16D", "1MS") if "daily" in found else ():
+        periods = _group(timeaxis.index_of(timeaxis.start_of(index, "1D"), longer), pairs)
+        start, end = (timeaxis.index_of(timeaxis.start_of(periods.keys + later, longer), "1D") for later in (0, 1))
+        found[_PERIOD_NAMES[longer]] = periods.where(2 * periods.counts >= end - start)[:2]
+    return found
+
+
+def _valid(first: int, observed: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    valid = np.flatnonzero(np.isfinite(observed) & np.isfinite(predicted))
+    return first + valid, np.array([np.take(observed, valid), np.take(predicted, valid)], dtype=np.float64)
+
+
+def _days(index: np.ndarray, pairs: np.ndarray, step: str, share: float) -> tuple[np.ndarray, np.ndarray]:
+    days = _group(index // timeaxis.steps_per_day(step), pairs)
+    return days.where(days.counts / timeaxis.steps_per_day(step) >= share)[:2]
 
 
 def _group(keys: np.ndarray, pairs: np.ndarray, weights: np.ndarray | None = None) -> _Groups:

@@ -7,18 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fluxnets import physics, timeaxis
-from fluxnets.features import gaps
+from fluxnets.features import gaps, smoothing
 from fluxnets.features.kernels import NUMBA, Array, Kernels
-from fluxnets.features.spec import DERIVED, PFT_FEATURES, FeatureSpec, is_remembered
+from fluxnets.features.spec import DERIVED, PFT_FEATURES, SEASON_FEATURES, FeatureSpec, is_remembered, smoothed
 from fluxnets.timeaxis import HOURS, Step
 from fluxnets.variables import BORROWED_PFTS, IGBP, PFTS, describe
 
 # The share of a period that must be known for its mean: to be a step of the model, or to be spread over finer steps.
 _WHOLE_SHARE, _SPREAD_SHARE = 0.8, 0.4
+_YEAR_HOURS, _DECEMBER = 365.2425 * 24, 30.5 / 365  # seasons are quarters of the year from 1 December
 _FORMULAE: dict[str, Callable[..., Array]] = {
     "RH": physics.relative_humidity,
     "QAIR": physics.specific_humidity,
     "PET": physics.makkink,
+    "PAR": physics.photon_flux,
+    "EF": physics.evaporative_fraction,
 }
 _PFT_OF_CLASS = np.full(256, -1)
 for _number, (_pft, _classes) in enumerate(PFTS.items()):
@@ -50,7 +53,7 @@ def span_needed(spec: FeatureSpec, name: str, source_step: Step, first: int, sto
     reach = np.timedelta64(0 if is_uniform else math.ceil(HOURS[learnt] / 24) + 1, "D")
     start, end = timeaxis.start_of(np.array([first, stop]), spec.step)
     low, high = timeaxis.index_of(np.array([start - reach, end + reach]), source_step)
-    gap = gaps.short_gap(name, source_step)
+    gap = gaps.short_gap(name, source_step) + smoothing.reach(source_step) * (name in map(smoothed, spec.names))
     return int(low) - gap, int(high) + gap + 1
 
 
@@ -79,8 +82,10 @@ def prepare(
     if spec.uses_pft:
         pft = _PFT_OF_CLASS[places.igbp]
         columns |= {name: kernels.put(np.where(pft < 0, np.nan, pft == n)) for n, name in enumerate(PFT_FEATURES)}
-    for name in spec.drivers:
-        driver = drivers[name]
+    if {"TIME_OF_YEAR", *SEASON_FEATURES} & set(spec.names):
+        columns |= _calendar(bounds[1:], places, kernels)
+    for name in (*spec.drivers, *filter(smoothed, spec.names)):
+        driver = drivers[smoothed(name) or name]
         if isinstance(driver, Series):
             driver = _at_model_step(spec, name, driver, places, first, stop, kernels)
         columns[name] = driver
@@ -104,14 +109,24 @@ def spin_up(steps: int, step: Step, memory: int | None) -> list[tuple[int, int]]
     return [(cycle - rest, cycle)] * (rest > 0) + [(0, cycle)] * repeats
 
 
+def _calendar(utc_hours: np.ndarray, places: Places, kernels: Kernels) -> dict[str, Array]:
+    """The share of the year gone, and the season. South of the equator both are half a year on, to mean the same."""
+    middle = (utc_hours[:-1] + utc_hours[1:]) / 2
+    share = (kernels.put(middle / _YEAR_HOURS % 1)[:, None] + kernels.put((places.lat < 0) / 2)) % 1
+    quarter = (share + _DECEMBER) % 1 // 0.25
+    return {"TIME_OF_YEAR": share, **{name: quarter == number for number, name in enumerate(SEASON_FEATURES)}}
+
+
 def _at_model_step(
-    spec: FeatureSpec, name: str, driver: Series, places: Places, first: int, stop: int, kernels: Kernels
+    spec: FeatureSpec, feature: str, driver: Series, places: Places, first: int, stop: int, kernels: Kernels
 ) -> Array:
-    values, start, step = driver
+    (values, start, step), name = driver, smoothed(feature) or feature
     bounds = timeaxis.to_hours(timeaxis.edges(start, start + len(values), step))
     if describe(name).kind == "total":
         values = values / kernels.put(np.diff(bounds)[:, None])
     values = gaps.interpolate(values, name, step, kernels)
+    if feature != name:
+        values = smoothing.savitzky_golay(values, step)
     learnt = spec.resolutions.get(name, spec.step)
     if timeaxis.is_subdaily(learnt):
         learnt = spec.step

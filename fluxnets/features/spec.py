@@ -9,16 +9,25 @@ from fluxnets.timeaxis import Step
 from fluxnets.variables import PFTS, REANALYSIS_SUFFIX, VARIABLES, describe
 
 PFT_FEATURES = tuple(f"PFT_{name}" for name in PFTS)
+SEASON_FEATURES = tuple(f"SEASON_{name}" for name in ("winter", "spring", "summer", "autumn"))
 GROUPS = {
     "met": ("TA", "VPD", "SW_IN", "SW_IN_POT", "dSW_IN_POT"),
     "prec": ("P",),
     "rs": ("EVI", "NDWI", "LST"),
     "pft": PFT_FEATURES,
+    "season": SEASON_FEATURES,
 }
 # These follow from time and place alone; a column of the same name is never used.
-COMPUTED = ("SW_IN_POT", "dSW_IN_POT", "SOLAR_HOUR", "lat", "lon", *PFT_FEATURES)
+_OF_TIME = ("dSW_IN_POT", "SOLAR_HOUR", "TIME_OF_YEAR", *SEASON_FEATURES)
+COMPUTED = ("SW_IN_POT", *_OF_TIME, "lat", "lon", *PFT_FEATURES)
 # These are computed from other drivers, step by step, so that they mean the same at every tower and on a grid.
-DERIVED = {"RH": ("TA", "VPD"), "QAIR": ("TA", "VPD", "PA"), "PET": ("TA", "SW_IN")}
+DERIVED = {
+    "RH": ("TA", "VPD"),
+    "QAIR": ("TA", "VPD", "PA"),
+    "PET": ("TA", "SW_IN"),
+    "PAR": ("SW_IN",),
+    "EF": ("LE", "H"),
+}
 MEMORY = "memory"  # the group that is derived from the other features
 HALF_LIVES = ("1d", "7d", "30d", "180d")
 DEFICITS = {"DEFICIT_50": 50.0, "DEFICIT_300": 300.0}  # mm that each bucket holds: topsoil, and a deep root zone
@@ -67,9 +76,27 @@ def normal(name: str) -> tuple[str, str] | None:
     )
 
 
+def smoothed(name: str) -> str | None:
+    """The satellite series behind a name such as `EVI_smooth`."""
+    source, _, kind = name.rpartition("_")
+    return source if kind == "smooth" and describe(source).kind == "satellite" else None
+
+
+def category(name: str) -> str | None:
+    """The set of a feature that is 0 or 1: `pft`, `season`, or the column of one such as `SOIL=clay`."""
+    if "=" in name:
+        return name.partition("=")[0]
+    return next((group for group in ("pft", "season") if name in GROUPS[group]), None)
+
+
+def follows_others(name: str) -> bool:
+    """Whether `memory.remember` computes a feature from the others' past."""
+    return name in DEFICITS or bool(averaged(name) or windowed(name))
+
+
 def is_remembered(name: str) -> bool:
     """Whether a feature depends on other steps than its own."""
-    return name in DEFICITS or bool(averaged(name) or windowed(name) or normal(name))
+    return follows_others(name) or bool(normal(name))
 
 
 def deficit_drivers(names: Sequence[str]) -> list[str]:
@@ -90,7 +117,7 @@ class FeatureSpec:
     def drivers(self) -> tuple[str, ...]:
         """The features that a tower or forcing store must supply."""
         own = [name for name in self.names if name not in COMPUTED and not is_remembered(name)]
-        return tuple(dict.fromkeys(driver for name in own for driver in DERIVED.get(name, (name,))))
+        return tuple(dict.fromkeys(driver for name in own for driver in DERIVED.get(name, (smoothed(name) or name,))))
 
     @property
     def has_normals(self) -> bool:
@@ -104,9 +131,7 @@ class FeatureSpec:
     @property
     def climate(self) -> tuple[str, ...]:
         """The features whose monthly means describe a place."""
-        return tuple(
-            name for name in self.names if name not in ("dSW_IN_POT", "SOLAR_HOUR") and not is_remembered(name)
-        )
+        return tuple(name for name in self.names if name not in _OF_TIME and not is_remembered(name))
 
     @property
     def uses_pft(self) -> bool:

@@ -7,9 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from fluxnets.errors import UserError, listing
 
@@ -39,15 +37,6 @@ class File:
                 status = part.stat()
                 size, changed = size + status.st_size, max(changed, status.st_mtime_ns)
         return self.path.resolve(), size, changed
-
-    def library(self, module: str, extra: str) -> ModuleType:
-        """The optional library that reads this file."""
-        try:
-            return import_module(module)
-        except ImportError as error:
-            raise UserError(
-                f"{self} is {self.kind.upper()}, which needs an extra. Run: pip install 'fluxnets[{extra}]'"
-            ) from error
 
 
 def find_files(paths: Iterable[Path]) -> list[File]:

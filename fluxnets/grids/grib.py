@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fluxnets import storage
-from fluxnets.errors import UserError
+from fluxnets.errors import UserError, import_extra
 from fluxnets.grids.files import File
 from fluxnets.grids.pieces import Piece
 
@@ -72,7 +72,7 @@ def _load(
 
 @contextmanager
 def _reading(file: File) -> Iterator[Any]:
-    cfgrib, eccodes = file.library("cfgrib", "grib"), file.library("eccodes", "grib")
+    cfgrib, eccodes = import_extra("cfgrib"), import_extra("eccodes")
     try:
         yield cfgrib
     except (eccodes.GribInternalError, EOFError, KeyError) as error:

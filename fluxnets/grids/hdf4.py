@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fluxnets.errors import UserError, listing
+from fluxnets.errors import UserError, import_extra, listing
 from fluxnets.grids.files import File
 from fluxnets.grids.pieces import Piece, pick, span
 
@@ -68,7 +68,7 @@ def _load(file: File, name: str, steps: np.ndarray, rows: slice, columns: np.nda
 
 @contextmanager
 def _open(file: File) -> Iterator[Any]:
-    library = file.library("pyhdf.SD", "modis")
+    library = import_extra("pyhdf.SD")
     try:
         granule = library.SD(str(file.path))
         try:

@@ -1,41 +1,14 @@
 """Reading a forcing store. docs/formats.md describes the layout."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
-import zarr
 
 from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError
-from fluxnets.variables import IGBP, NOT_LAND, REANALYSIS_SUFFIX, UNCLASSIFIED
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One variable on its own grid. Without a `step` it is constant in time."""
-
-    array: zarr.Array
-    lat: np.ndarray
-    lon: np.ndarray
-    step: timeaxis.Step | None
-    first: int
-
-    @property
-    def stop(self) -> int:
-        return self.first + self.array.shape[0]
-
-    def read(self, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """`(time, rows, columns)` for the intervals `first` to `stop - 1`, NaN beyond the record; one if constant."""
-        where = tuple(slice(a[0], a[-1] + 1) if (np.diff(a) == 1).all() else a for a in (rows, columns))
-        if self.step is None:
-            return np.asarray(self.array.oindex[where])[None]
-        field = np.full((stop - first, len(rows), len(columns)), np.nan, np.float32)
-        low, high = max(first, self.first), min(stop, self.stop)
-        if low < high:
-            field[low - first : high - first] = self.array.oindex[(slice(low - self.first, high - self.first), *where)]
-        return field
+from fluxnets.grids.layer import HeldLayer, Layer
+from fluxnets.variables import IGBP, NOT_LAND, REANALYSIS_SUFFIX, UNCLASSIFIED, describe
 
 
 class ForcingStore:
@@ -69,6 +42,19 @@ class ForcingStore:
     def layer(self, name: str) -> Layer | None:
         """The layer for a model's input. A model that learnt from reanalysis at towers takes the grid's own."""
         return self.layers.get(name) or self.layers.get(name.removesuffix(REANALYSIS_SUFFIX))
+
+    def hold(self, name: str, start: np.datetime64) -> None:
+        """From now on, repeat a driver's first twelve whole months from `start`."""
+        layer, month = self.layer(name), int(timeaxis.index_of(start - np.timedelta64(1, "s"), "1MS")) + 1
+        if not layer or not layer.step:
+            raise UserError(f"{name} does not vary with time in {self.path}, so it cannot be held.")
+        low, high = timeaxis.start_of(np.array([month, month + 12]), "1MS")
+        begins, ends = timeaxis.start_of(np.array([layer.first, layer.stop]), layer.step)
+        if begins > low or ends < high:
+            raise UserError(f"{name} in {self.path} lacks part of the year from {low}. Choose another --period.")
+        own = (layer.array, layer.lat, layer.lon, layer.step, layer.first)
+        key = name if name in self.layers else name.removesuffix(REANALYSIS_SUFFIX)
+        self.layers[key] = HeldLayer(*own, month, describe(name).kind == "total")
 
     def period(self, step: timeaxis.Step) -> tuple[int, int]:
         """The first interval of `step` that the meteorology covers whole, and the one after the last."""

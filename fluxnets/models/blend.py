@@ -52,6 +52,10 @@ class Blend(Estimator[BlendSettings]):
         given = [*features, *settings.features]
         return [name for part in settings.parts for name in find(part["name"]).inputs(model_settings(part), given)]
 
+    @classmethod
+    def kinds(cls, settings: BlendSettings) -> Sequence[type[Estimator]]:
+        return [cls, *(kind for part in settings.parts for kind in find(part["name"]).kinds(model_settings(part)))]
+
     @cached_property
     def parts(self) -> list[Estimator]:
         shared = (self.spec, self.targets, self.scaling, "cpu")

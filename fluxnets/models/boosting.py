@@ -6,13 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import xgboost
-from einops import rearrange
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fluxnets.errors import UserError
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.energy import Energy
-from fluxnets.models.estimator import Estimator, Fit, OwnSettings
+from fluxnets.models.estimator import Fit, RowEstimator
 from fluxnets.models.weighting import balance
 from fluxnets.settings import Settings
 
@@ -44,26 +43,6 @@ class XGBoostSettings(Settings):
     """Beyond this many valid steps, a random sample is used, which bounds memory."""
 
 
-class Trees(Estimator[OwnSettings]):
-    """One booster for each scaled target."""
-
-    boosters: list[xgboost.Booster]
-
-    def stream(self, x: np.ndarray, state: Any = None) -> tuple[np.ndarray, Any]:
-        y = self.scaling.restore(self._scaled(rearrange(x, "time place feature -> (time place) feature")))
-        return rearrange(y, "(time place) target -> time place target", time=len(x)), None
-
-    def _scaled(self, rows: np.ndarray) -> np.ndarray:
-        return np.column_stack([booster.inplace_predict(rows) for booster in self.boosters])
-
-    def save(self, folder: Path) -> None:
-        for number, booster in enumerate(self.boosters):
-            booster.save_model(folder / f"booster-{number}.ubj")
-
-    def load(self, folder: Path) -> None:
-        self.boosters = [xgboost.Booster(model_file=folder / f"booster-{n}.ubj") for n in range(len(self.targets))]
-
-
 class _Stopping(xgboost.callback.EarlyStopping):
     def __init__(self, settings: XGBoostSettings) -> None:
         super().__init__(rounds=settings.patience)
@@ -73,7 +52,7 @@ class _Stopping(xgboost.callback.EarlyStopping):
         return epoch >= self.first and super().after_iteration(model, epoch, evals_log)
 
 
-class XGBoost(Trees[XGBoostSettings]):
+class XGBoost(RowEstimator[XGBoostSettings]):
     """XGBoost on the steps with a valid target."""
 
     settings_class = XGBoostSettings
@@ -84,6 +63,7 @@ class XGBoost(Trees[XGBoostSettings]):
         "row_share": (0.5, 0.8),
         "column_share": (0.4, 0.7, 1),
     }
+    boosters: list[xgboost.Booster]
 
     def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
         settings, rng = self.settings, np.random.default_rng(fit.seed)
@@ -143,11 +123,18 @@ class XGBoost(Trees[XGBoostSettings]):
     def _energy(self) -> Energy | None:
         return Energy.of(self.spec, self.targets, self.scaling) if self.settings.energy_share else None
 
-    def _scaled(self, rows: np.ndarray) -> np.ndarray:
-        outputs = super()._scaled(rows)
+    def scaled(self, rows: np.ndarray) -> np.ndarray:
+        outputs = np.column_stack([booster.inplace_predict(rows) for booster in self.boosters])
         return outputs * self._gain(rows) + self._energy.zero if self._energy else outputs
 
     def _gain(self, rows: np.ndarray) -> np.ndarray:
         assert self._energy
         light = [self._energy.column]
         return self._energy.gain((rows[:, light] - self.scaling.x_mean[light]) * self.scaling.x_gain[light])
+
+    def save(self, folder: Path) -> None:
+        for number, booster in enumerate(self.boosters):
+            booster.save_model(folder / f"booster-{number}.ubj")
+
+    def load(self, folder: Path) -> None:
+        self.boosters = [xgboost.Booster(model_file=folder / f"booster-{n}.ubj") for n in range(len(self.targets))]

@@ -24,6 +24,9 @@ BUILT_IN = {
     "multiscale": "fluxnets.models.multiscale.Multiscale",
     "blend": "fluxnets.models.blend.Blend",
     "forest": "fluxnets.models.forest.Forest",
+    "tree": "fluxnets.models.forest.Tree",
+    "stepwise": "fluxnets.models.linear.Stepwise",
+    "flaml": "fluxnets.models.automl.AutoML",
     "1lin": "fluxnets.models.linear.OneLinear",
     "2lin": "fluxnets.models.linear.TwoLinear",
     "3km27": "fluxnets.models.clusters.Clusters",
@@ -56,6 +59,8 @@ class Estimator(ABC, Generic[OwnSettings]):
     stops_early: ClassVar[bool] = True
     #: The only targets that it can give; by default any.
     predicts: ClassVar[tuple[str, ...] | None] = None
+    #: Optional libraries that `fit` imports.
+    needs: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self, settings: OwnSettings, spec: FeatureSpec, targets: tuple[str, ...], scaling: Scaling, device: str = "cpu"
@@ -70,6 +75,11 @@ class Estimator(ABC, Generic[OwnSettings]):
     def inputs(cls, settings: OwnSettings, features: Sequence[str]) -> Sequence[str]:
         """The groups and features that the model takes, given those that the user chose."""
         return features
+
+    @classmethod
+    def kinds(cls, settings: OwnSettings) -> Sequence[type["Estimator"]]:
+        """This class, and those of any models that it is made of."""
+        return [cls]
 
     @property
     def memory(self) -> int | None:
@@ -101,6 +111,18 @@ class Estimator(ABC, Generic[OwnSettings]):
         """Read what `save` wrote."""
 
 
+class RowEstimator(Estimator[OwnSettings]):
+    """A model of each step on its own."""
+
+    @abstractmethod
+    def scaled(self, rows: np.ndarray) -> np.ndarray:
+        """Targets `(row, target)` as `scaling.targets` gives them, from unscaled features `(row, feature)`."""
+
+    def stream(self, x: np.ndarray, state: Any = None) -> tuple[np.ndarray, Any]:
+        y = self.scaling.restore(self.scaled(x.reshape(-1, x.shape[2])).astype(np.float32, copy=False))
+        return y.reshape(*x.shape[:2], -1), None
+
+
 def find(name: str) -> type[Estimator]:
     """The estimator class with a built-in name, or at an import path such as `my_package.models.Forest`."""
     module, _, attribute = BUILT_IN.get(name, name).replace(":", ".").rpartition(".")
@@ -117,13 +139,19 @@ def find(name: str) -> type[Estimator]:
 
 def model_settings(model: Mapping[str, Any]) -> Settings:
     """The validated settings of a model given as its `name` and any of its own keys."""
-    own = {key: value for key, value in model.items() if key != "name"}
+    own = {key: value for key, value in model.items() if key not in ("name", "label")}
     return validate(find(model["name"]).settings_class, own, under="model")
 
 
 def with_defaults(model: Mapping[str, Any]) -> dict[str, Any]:
     """The model with every one of its settings, as YAML holds them."""
-    return {"name": model["name"], **model_settings(model).model_dump(mode="json")}
+    names = {key: str(model[key]) for key in ("name", "label") if key in model}
+    return names | model_settings(model).model_dump(mode="json")
+
+
+def label_of(model: Mapping[str, Any]) -> str:
+    """What folders and reports call a model."""
+    return str(model.get("label", model["name"]))
 
 
 def longest(memories: Sequence[int | None]) -> int | None:

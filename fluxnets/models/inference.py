@@ -15,6 +15,10 @@ _BLOCK = 8192
 def predict_sites(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[tuple[SiteData, np.ndarray]]:
     """Each site with its predictions `(time, target)`: after the spin-up, and NaN where a driver is climatological."""
     queue = iter(sites)
+    for data in queue if estimator.memory == 0 else ():
+        predicted = np.full((len(data.real), len(estimator.targets)), np.nan, np.float32)
+        predicted[data.real] = _predict_rows(estimator, data.x[data.lead :][data.real])
+        yield data, predicted
     while group := list(islice(queue, SITES_ABREAST if estimator.memory is None else 1)):
         for data, predicted in zip(group, _stream_abreast(estimator, group), strict=True):
             yield data, np.where(data.real[:, None], predicted, np.float32("nan"))
@@ -25,7 +29,7 @@ def validation_loss(estimator: Estimator, sites: Iterable[SiteData]) -> float:
     pairs: Iterable[tuple[np.ndarray, np.ndarray]]
     if estimator.memory == 0:
         chosen = ((data, data.counted) for data in sites)
-        pairs = ((data.y[rows], estimator.stream(data.x[rows, None])[0][:, 0]) for data, rows in chosen)
+        pairs = ((data.y[rows], _predict_rows(estimator, data.x[rows])) for data, rows in chosen)
     else:
         pairs = ((data.y[data.lead :], predicted) for data, predicted in predict_sites(estimator, sites))
     squares, counts = np.zeros((2, len(estimator.targets)))
@@ -35,6 +39,10 @@ def validation_loss(estimator: Estimator, sites: Iterable[SiteData]) -> float:
         squares += np.square(errors, dtype=np.float64).sum(axis=0)
         counts += known.sum(axis=0)
     return float(np.mean(squares[counts > 0] / counts[counts > 0]))
+
+
+def _predict_rows(estimator: Estimator, x: np.ndarray) -> np.ndarray:
+    return estimator.stream(x[:, None])[0][:, 0] if len(x) else np.empty((0, len(estimator.targets)), np.float32)
 
 
 def _stream_abreast(estimator: Estimator, group: Sequence[SiteData]) -> list[np.ndarray]:

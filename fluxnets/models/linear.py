@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveInt
 
 from fluxnets.models import regression
 from fluxnets.models.corpus import Corpus
-from fluxnets.models.estimator import Estimator, Fit
+from fluxnets.models.estimator import Estimator, Fit, OwnSettings
 from fluxnets.settings import Settings
 
 
-class Linear(Estimator[Settings]):
+class Linear(Estimator[OwnSettings]):
     """The `linearreg` baseline of Kraft et al. (2025). It has no settings."""
 
     stops_early = False
@@ -34,7 +35,22 @@ class Linear(Estimator[Settings]):
         self.coefficients = np.load(folder / "coefficients.npy")
 
 
-class OneLinear(Linear):
+class StepwiseSettings(Settings):
+    max_features: PositiveInt = 15
+    """The most features in a regression."""
+
+
+class Stepwise(Linear[StepwiseSettings]):
+    """Forward selection: each step adds the feature that lowers the training error most."""
+
+    settings_class = StepwiseSettings
+
+    def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
+        sums, most = np.sum([data.products for data in train], axis=0), self.settings.max_features
+        self.coefficients = np.array([regression.select(own, self.scaling.x_gain, most) for own in sums])
+
+
+class OneLinear(Linear[Settings]):
     """PLUMBER's `1lin`."""
 
     @classmethod
@@ -42,7 +58,7 @@ class OneLinear(Linear):
         return ["SW_IN"]
 
 
-class TwoLinear(Linear):
+class TwoLinear(Linear[Settings]):
     """PLUMBER's `2lin`."""
 
     @classmethod

@@ -44,3 +44,16 @@ def solve(sums: np.ndarray, gain: np.ndarray | float = 1, ridge: float = 0) -> n
     inverse = np.linalg.pinv(gram, 1e-10, hermitian=True)
     slopes = np.einsum("...ij,...j->...i", inverse, centred[..., -1, :-1] * gain) * gain
     return np.concatenate([means[..., -1:] - (slopes * means[..., :-1]).sum(axis=-1, keepdims=True), slopes], axis=-1)
+
+
+def select(sums: np.ndarray, gain: np.ndarray, most: int) -> np.ndarray:
+    """As `solve` for one target, with only the `most` features that forward selection takes."""
+    whole, chosen = sums + np.tril(sums, -1).T, np.zeros(len(gain), bool)
+
+    def error(features: np.ndarray) -> float:
+        residual = np.append(solve(sums, gain * features), -1)
+        return float(residual @ whole @ residual)
+
+    for _ in range(min(most, len(gain))):
+        chosen = min((chosen | one for one in np.eye(len(gain), dtype=bool)[~chosen]), key=error)
+    return solve(sums, gain * chosen)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fluxnets.errors import UserError, listing
-from fluxnets.features.spec import PFT_FEATURES
+from fluxnets.features.spec import category
 from fluxnets.models.corpus import Corpus
 
 
@@ -27,7 +27,7 @@ class Scaling:
         if lacking := [name for name, mean in zip(train.targets, y_mean, strict=True) if np.isnan(mean)]:
             raise UserError(f"No training site of this fold has {listing(lacking)}. Add sites, or drop that target.")
         varies = x_spread > 1e-6 * np.abs(x_mean)
-        x_spread[np.isin(train.spec.names, PFT_FEATURES)] = 1  # standardising would blow up a rare class
+        x_spread[[bool(category(name)) for name in train.spec.names]] = 1  # standardising would blow up a rare class
         x_gain = np.divide(1, x_spread, out=np.zeros_like(x_spread), where=varies)
         return cls(x_mean, x_gain, y_mean, np.where(y_spread > 0, y_spread, np.float32(1)))
 

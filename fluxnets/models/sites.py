@@ -12,7 +12,7 @@ from fluxnets import physics, timeaxis
 from fluxnets.errors import UserError, suggest
 from fluxnets.features import gaps, memory, normals
 from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
-from fluxnets.features.spec import FeatureSpec
+from fluxnets.features.spec import FeatureSpec, category
 from fluxnets.models import regression
 from fluxnets.timeaxis import HOURS
 from fluxnets.towers.store import TowerStore
@@ -31,6 +31,13 @@ from fluxnets.variables import (
 MaxFlag = int | Literal["measured"]
 SHORTEST_YEAR_DAYS = 360  # a record this long can be replayed as its own spin-up
 _REAL_SPIN_UP_SHARE = 0.9
+
+
+class AbsentVariable(UserError):
+    """No site has a well-known variable, which is the second argument."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class UnusableSite(Exception):
@@ -86,6 +93,13 @@ def monthly_means(x: np.ndarray, first: int, step: str) -> np.ndarray:
     return (sums / np.where(counts, counts, np.nan)).T
 
 
+def with_categories(store: TowerStore, names: Sequence[str]) -> tuple[str, ...]:
+    """`names`, with each column of text in the site table as a feature for each of its values: `SOIL=clay`, …"""
+    texts = {name: column for name, column in store.sites.items() if column.map(type).eq(str).all()}
+    values = {name: [f"{name}={value}" for value in sorted(set(texts[name]) - {""})] for name in names if name in texts}
+    return tuple(single for name in names for single in values.get(name) or (name,))
+
+
 def check_offered(store: TowerStore, role: str, names: Iterable[str], also: Iterable[str] = ()) -> None:
     """Stop if no site has one of `names`. `also` are further names to suggest."""
     offered = [*store.variables, *(name.removesuffix(REANALYSIS_SUFFIX) for name in store.variables)]
@@ -94,9 +108,11 @@ def check_offered(store: TowerStore, role: str, names: Iterable[str], also: Iter
     else:
         offered += list(store.sites.select_dtypes("number"))
     for name in names:
-        if name not in offered:
-            hint = "Ingest it, or do without it." if name in VARIABLES else suggest(name, [*offered, *also])
-            raise UserError(f"No site in {store.path} has the {role} '{name}'. {hint}")
+        if name not in offered and category(name) not in store.sites:
+            absent = f"No site in {store.path} has the {role} '{name}'."
+            if name.removesuffix(REANALYSIS_SUFFIX) in VARIABLES:
+                raise AbsentVariable(f"{absent} Ingest it, or do without it.", name)
+            raise UserError(f"{absent} {suggest(name, [*offered, *also])}")
 
 
 def place_of(store: TowerStore, site: str) -> Places:
@@ -116,10 +132,21 @@ def is_night(store: TowerStore, site: str, first: int, stop: int) -> np.ndarray:
     return physics.potential_radiation(bounds, place.lat, place.lon)[:, 0] == 0
 
 
+def is_constant(store: TowerStore, name: str) -> bool:
+    """Whether a driver comes from the site table."""
+    return (category(name) or name) in store.sites and name not in store.variables
+
+
+def _constant(store: TowerStore, site: str, name: str) -> float:
+    column, is_category, value = name.partition("=")
+    own = store.sites.at[site, column]
+    return float((own == value if own else np.nan) if is_category else pd.to_numeric(own, errors="coerce"))
+
+
 def has_driver(store: TowerStore, site: str, name: str) -> bool:
     """As a series of the site's own, from reanalysis, or as a number in the site table."""
-    if name in store.sites and name not in store.variables:
-        return bool(pd.notna(pd.to_numeric(store.sites.at[site, name], errors="coerce")))
+    if is_constant(store, name):
+        return bool(np.isfinite(_constant(store, site, name)))
     return store.has(site, name) or store.has(site, name + REANALYSIS_SUFFIX)
 
 
@@ -139,6 +166,9 @@ def load_site(
     place, igbp = place_of(store, site), store.sites.at[site, "igbp"]
     if spec.uses_pft and not any(igbp in classes for classes in PFTS.values()):
         raise UnusableSite(f"its class {igbp} is not one of the nine PFTs" if igbp else "no IGBP class for pft")
+    for fact in sorted({name.partition("=")[0] for name in spec.drivers if "=" in name}):
+        if not (own := store.sites.at[site, fact]) or f"{fact}={own}" not in spec.names:
+            raise UnusableSite(f"its {fact} is {own}, which the model does not know" if own else f"no {fact}")
     year = timeaxis.steps_per_year(spec.step)
     first, stop = store.record(site)
     start, end = first - year, stop + year
@@ -180,8 +210,8 @@ def driver_resolution(store: TowerStore, site: str, name: str) -> timeaxis.Step:
 
 
 def _driver(store: TowerStore, site: str, spec: FeatureSpec, name: str, start: int, end: int) -> Series | np.ndarray:
-    if name in store.sites and name not in store.variables:
-        return pd.to_numeric(store.sites.loc[[site], name], errors="coerce").to_numpy(np.float32)
+    if is_constant(store, name):
+        return np.array([_constant(store, site, name)], np.float32)
     step = driver_resolution(store, site, name)
     if spec.too_coarse(name, step):
         raise UnusableSite(f"its {name} has a step of {step}, but the model learnt from {spec.resolutions[name]}")

@@ -21,7 +21,7 @@ _DIFFERENCES = ("difference", "low", "high", "sites", "neighbourhoods", "a_bette
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Runs of one target and time step, all simulated or none, and the `sites` that all of them have."""
+    """Runs of one target, time step and kind of split, all simulated or none, and the `sites` that all of them have."""
 
     target: str
     name: str
@@ -147,6 +147,10 @@ def has_other_day_share(record: Record) -> bool:
     return record.day_share != record.config["day_share"]
 
 
+def _kind(record: Record) -> tuple:
+    return record.step, record.run.simulated, record.saw_its_sites
+
+
 def form_cohorts(records: Sequence[Record]) -> list[Cohort]:
     """For each target, a run joins the first cohort of its kind that shares a site with it."""
     cohorts = []
@@ -155,13 +159,15 @@ def form_cohorts(records: Sequence[Record]) -> list[Cohort]:
         for record in (record for record in records if target in record.site_means):
             own = set(record.site_means[target].index)
             for members, common in groups:
-                if (members[0].step, members[0].run.simulated) == (record.step, record.run.simulated) and common & own:
+                if _kind(members[0]) == _kind(record) and common & own:
                     members.append(record)
                     common.intersection_update(own)
                     break
             else:
                 groups.append(([record], own))
+        by_split = len(groups) == len({members[0].saw_its_sites for members, _ in groups})
         for number, (members, common) in enumerate(groups, 1):
-            name = f"{target}, group {number}" if len(groups) > 1 else target
+            part = f"at {'seen' if members[0].saw_its_sites else 'unseen'} sites" if by_split else f"group {number}"
+            name = f"{target}, {part}" if len(groups) > 1 else target
             cohorts.append(Cohort(target, name, members, sorted(common)))
     return cohorts

@@ -64,7 +64,11 @@ def panels(count: int, columns: int, height: float, **shared: bool) -> tuple[Fig
 
 def unit_of(variable: str) -> str:
     """A variable's unit as it is printed, such as W m⁻²."""
-    units = describe(variable).units.replace("umol", "µmol").replace("degC", "°C")
+    return pretty_unit(describe(variable).units)
+
+
+def pretty_unit(units: str) -> str:
+    units = units.replace("umol", "µmol").replace("degC", "°C")
     return re.sub(r"(?<=[a-z])-?\d", lambda power: power[0].translate(_RAISED), units) or "its own unit"
 
 

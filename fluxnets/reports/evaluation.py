@@ -9,7 +9,7 @@ import pandas as pd
 from fluxnets import storage
 from fluxnets.errors import UserError
 from fluxnets.evaluation.scores import medians
-from fluxnets.reports import provenance, series, skill
+from fluxnets.reports import agreement, provenance, series, skill, unseen
 from fluxnets.reports.cohorts import form_cohorts
 from fluxnets.reports.differences import between_runs
 from fluxnets.reports.error_space import error_space
@@ -23,6 +23,8 @@ _COMPARISONS = {
     "differences between runs": between_runs,
     "errors by flux and radiation": error_space,
     "plant functional types": skill.by_pft,
+    "from days to months": agreement.by_period,
+    "extremes": agreement.in_extremes,
     "time series": series.site_series,
 }
 
@@ -73,12 +75,18 @@ def _sections(records: Sequence[Record]) -> Iterator[Section]:
         if cohort.name != cohort.target
     ]
     if groups:
-        groups.insert(0, "Runs are set apart if they differ in step, share no site, or only some are simulated.")
+        groups.insert(
+            0,
+            "Runs are set apart if they differ in step, split or being simulated, or share no site.",
+        )
     yield Section("Runs", [*provenance.runs_and_splits(records), *groups], simulated)
     for cohort in cohorts:
         for title, blocks in _COMPARISONS.items():
             if cohort.sites:
                 yield Section(f"{cohort.name}: {title}", blocks(cohort), cohort.simulated)
+    for target in dict.fromkeys(cohort.target for cohort in cohorts):
+        if pairs := unseen.twins(records, target):
+            yield Section(f"{target}: the cost of an unseen site", unseen.remainder(pairs, target), simulated)
     for kind in dict.fromkeys(record.run.simulated for record in records):
         own = [record for record in records if record.run.simulated == kind]
         yield Section("Learning curves", series.learning_curves(own), kind)

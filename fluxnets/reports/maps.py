@@ -25,6 +25,12 @@ class Map(NamedTuple):
     values: np.ndarray
     weights: np.ndarray
 
+    @classmethod
+    def of_centres(cls, title: str, lat: np.ndarray, lon: np.ndarray, values: np.ndarray, weights: np.ndarray) -> "Map":
+        """On a regular grid of square cells."""
+        half = next((axis[1] - axis[0] for axis in (lat, lon) if len(axis) > 1), 0.05) / 2
+        return cls(title, np.append(lat - half, lat[-1] + half), np.append(lon - half, lon[-1] + half), values, weights)
+
     def known(self) -> tuple[np.ndarray, np.ndarray]:
         """The values that exist, and their weights."""
         chosen = np.isfinite(self.values) & (self.weights > 0)
@@ -42,9 +48,7 @@ class Map(NamedTuple):
 def map_figure(maps: Sequence[Map], label: str, scale: Scale = "amount") -> Figure:
     """Maps on one colour scale, each with the histogram of its weighted values beside it."""
     maps = [one for one in maps if np.isfinite(one.values).any()] or maps
-    south, north, west, east = _extent(maps)
-    stretch = 1 / max(np.cos(np.radians((south + north) / 2)), 0.2) if east - west < 180 else 1
-    shape = float(np.clip((north - south) * stretch / (east - west), 0.25, 1.4))
+    (*_, west, east), shape = (extent := _extent(maps)), _shape(*extent)
     columns = min(len(maps), 2 if shape < 0.7 or len(maps) == 4 else 3)
     rows = -(-len(maps) // columns)
     width = WIDTH if columns > 1 or shape < 0.5 else 0.6 * WIDTH
@@ -58,15 +62,27 @@ def map_figure(maps: Sequence[Map], label: str, scale: Scale = "amount") -> Figu
         for turn in (turn for turn in (-360, 0, 360) if one.lon[0] + turn < east and one.lon[-1] + turn > west):
             mesh = axis.pcolormesh(one.lon + turn, one.lat, one.values, norm=norm, cmap=colours)
         title = f"{short(one.title, 130 // columns)}\nmean {one.mean():.3g}, median {one.quantile(0.5):.3g}"
-        axis.set(title=title, xlim=(west, east), ylim=(south, north), facecolor="0.82", box_aspect=shape)
-        axis.locator_params(nbins=4)
-        axis.xaxis.set_major_formatter(FuncFormatter(lambda lon, _: _degrees((lon + 180) % 360 - 180, "WE")))
-        axis.yaxis.set_major_formatter(FuncFormatter(lambda lat, _: _degrees(lat, "SN")))
+        axis.set_title(title)
+        place_axis(axis, maps)
         _histogram(axis.inset_axes((1.015, 0, 0.11, 1)), one, norm, colours)
     extend = "neither" if scale == "correlation" else "max" if scale == "spread" else "both"
     shrink = 0.45 * WIDTH / width
     figure.colorbar(mesh, ax=axes[: len(maps)], label=label, location="bottom", shrink=shrink, aspect=40, extend=extend)
     return figure
+
+
+def place_axis(axis: Axes, maps: Sequence[Map]) -> None:
+    """Give an axis the extent and shape of the maps, and degrees for its ticks."""
+    south, north, west, east = extent = _extent(maps)
+    axis.set(xlim=(west, east), ylim=(south, north), facecolor="0.82", box_aspect=_shape(*extent))
+    axis.locator_params(nbins=4)
+    axis.xaxis.set_major_formatter(FuncFormatter(lambda lon, _: _degrees((lon + 180) % 360 - 180, "WE")))
+    axis.yaxis.set_major_formatter(FuncFormatter(lambda lat, _: _degrees(lat, "SN")))
+
+
+def _shape(south: float, north: float, west: float, east: float) -> float:
+    stretch = 1 / max(np.cos(np.radians((south + north) / 2)), 0.2) if east - west < 180 else 1
+    return float(np.clip((north - south) * stretch / (east - west), 0.25, 1.4))
 
 
 def _extent(maps: Sequence[Map]) -> tuple[float, float, float, float]:

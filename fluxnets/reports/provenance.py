@@ -10,7 +10,7 @@ from fluxnets import timeaxis
 from fluxnets.errors import listing
 from fluxnets.reports.drawing import look, new_figure
 from fluxnets.reports.page import Block, Caution, Chart, Table
-from fluxnets.reports.records import OTHER_PFT, Record, read_site_table
+from fluxnets.reports.records import OTHER_PFT, Record, held_out, read_site_table
 from fluxnets.variables import PFTS
 
 _HOURS_A_MONTH = 24 * np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
@@ -35,7 +35,11 @@ def runs_and_splits(records: Sequence[Record]) -> Iterator[Block]:
         )
     if table["day share"].nunique() > 1:
         yield Caution("The runs ask for different shares of a day, so they score different days. Give one day share.")
-    same = [name for name in table.columns[2:] if len(table) > 1 and table[name].nunique() == 1]
+    same = [
+        name
+        for name in table.columns[1 if len(table.at[0, "features"]) > 36 else 2 :]
+        if len(table) > 1 and table[name].nunique() == 1
+    ]
     if same:
         yield " ".join(["The same in all runs.", *(f"{name.capitalize()}: {table.at[0, name]}." for name in same)])
     folded = f"The {len(table)} runs" if len(table) > _UNFOLDED_RUNS else ""
@@ -48,19 +52,18 @@ def _which(labels: np.ndarray, chosen: pd.Series) -> str:
 
 def _describe(record: Record) -> dict[str, object]:
     run, method = record.run, record.config["split"]["method"]
-    years = "year" in pd.read_csv(run.path / "folds.csv", nrows=0)
     search = "none"
     if (trials := run.path / "trials.csv").exists():
         how = "shared by all folds" if record.config["search"]["shared"] else "chosen fold by fold"
         search = f"{pd.read_csv(trials)['trial'].nunique()} trials, {how}"
     return {
         "model": record.model,
-        "features": record.features,
+        "features": "+".join(record.config["features"]),
         "targets": ", ".join(record.site_means),
         "step": record.step,
         "sites": len(record.sites),
         "split": f"{method}, {run.manifest['folds']} folds",
-        "held out": "steps" if method == "random" else "years" if years else "sites",
+        "held out": held_out(run),
         "search": search,
         "day share": f"{record.day_share:g}",
         "data": "simulated" if run.simulated else "observed",

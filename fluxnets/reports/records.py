@@ -12,13 +12,16 @@ import pandas as pd
 import xarray as xr
 
 from fluxnets import progress, timeaxis
+from fluxnets.evaluation import agreement
 from fluxnets.evaluation.scales import at_scales
 from fluxnets.evaluation.scores import SiteSeries, score_sites
+from fluxnets.models.estimator import label_of
 from fluxnets.runs.folder import Run
 from fluxnets.runs.scoring import paired_series
 from fluxnets.variables import PFTS
 
 OTHER_PFT = "other"
+_LONGEST_LABEL = 36
 _PFT_OF = {igbp: pft for pft, classes in PFTS.items() for igbp in classes}
 
 
@@ -26,7 +29,7 @@ _PFT_OF = {igbp: pft for pft, classes in PFTS.items() for igbp in classes}
 class Record:
     """A run with its `scores`, and its `site_means` by target: `observed` and `predicted`, indexed by site.
 
-    `model` and `features` name it in the report. Runs that share both have models numbered from #2.
+    `model` and `features` name it in the report. Runs that share both, and their kind of split, are numbered from #2.
     """
 
     run: Run
@@ -47,6 +50,22 @@ class Record:
     @property
     def step(self) -> str:
         return self.run.manifest["step"]
+
+    @property
+    def saw_its_sites(self) -> bool:
+        return held_out(self.run) != "sites"
+
+    @cached_property
+    def sums(self) -> pd.DataFrame:
+        """`target`, `site`, `scale`, `condition` and the `agreement.SUMS`."""
+        rows, drivers = [], [name for name in agreement.EXTREMES.values() if name in self.observations]
+        for site in self.sites.index:
+            weather = {name: self.observed(name, site) for name in drivers}
+            for target in self.site_means:
+                pair = self.observed(target, site), self.predicted(target, site)
+                found = agreement.site_sums(self.first, *pair, weather, self.step, self.day_share)
+                rows += [(target, site, *row) for row in found]
+        return pd.DataFrame(rows, columns=["target", "site", "scale", "condition", *agreement.SUMS])
 
     @cached_property
     def observations(self) -> xr.Dataset:
@@ -85,16 +104,35 @@ class Steps(NamedTuple):
 
 def read_records(runs: Sequence[Run], day_share: float | None) -> list[Record]:
     """Score each run, with one site in memory at a time. `day_share` defaults to each run's own."""
-    records, seen = [], Counter[tuple[str, str]]()
-    for run in progress.track(runs, "Scoring runs", len(runs)):
+    records, seen = [], Counter[tuple[str, str, bool]]()
+    for run, features in progress.track(zip(runs, _feature_labels(runs), strict=True), "Scoring runs", len(runs)):
         config = run.manifest["config"]
-        model, features = config["model"]["name"], "+".join(config["features"])
-        seen[model, features] += 1
-        if seen[model, features] > 1:
-            model = f"{model} #{seen[model, features]}"
+        model = label_of(config["model"])
+        seen[key := (model, features, held_out(run) == "sites")] += 1
+        if seen[key] > 1:
+            model = f"{model} #{seen[key]}"
         share = config["day_share"] if day_share is None else day_share
         records.append(Record(run, model, features, share, *_score(run, share)))
     return records
+
+
+def held_out(run: Run) -> str:
+    """What a run's folds are made of: sites, years or steps."""
+    if run.manifest["config"]["split"]["method"] == "random":
+        return "steps"
+    return "years" if "year" in pd.read_csv(run.path / "folds.csv", nrows=0) else "sites"
+
+
+def _feature_labels(runs: Sequence[Run]) -> list[str]:
+    """Where they would be long, what all runs share is cut short."""
+    sets = [run.manifest["config"]["features"] for run in runs]
+    if max(len("+".join(own)) for own in sets) <= _LONGEST_LABEL:
+        return ["+".join(own) for own in sets]
+    common = set(sets[0]).intersection(*sets)
+    return [
+        "+".join([name for name in own if name not in common] + [f"{len(common)} shared"] * bool(common))
+        for own in sets
+    ]
 
 
 def shared_steps(records: Sequence[Record], target: str, site: str) -> Steps:

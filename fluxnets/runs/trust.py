@@ -7,7 +7,7 @@ import numpy as np
 from fluxnets import storage
 from fluxnets.evaluation import applicability
 from fluxnets.evaluation.intervals import LEVEL, Interval
-from fluxnets.features.spec import PFT_FEATURES, FeatureSpec
+from fluxnets.features.spec import FeatureSpec, category
 from fluxnets.runs.folder import Run
 from fluxnets.variables import describe
 
@@ -39,5 +39,6 @@ class Trust:
         places = applicability.aligned(climates[:, :, [spec.names.index(name) for name in self.features]], lat)
         # To an ecosystem, 100 and 300 mm of rain differ more than 1,100 and 1,300 do.
         is_rain = np.array([describe(name).kind == "total" for name in self.features], bool)
+        measured = np.array([not category(name) for name in self.features], bool)
         both = (np.where(is_rain, np.log(np.abs(a) + _TRACE_OF_RAIN), a) for a in (self.climates, places))
-        return applicability.dissimilarity(next(both), self.groups, next(both), ~np.isin(self.features, PFT_FEATURES))
+        return applicability.dissimilarity(next(both), self.groups, next(both), measured)

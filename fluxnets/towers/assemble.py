@@ -9,8 +9,8 @@ import numpy as np
 from fluxnets import timeaxis
 from fluxnets.errors import UserError, listing
 from fluxnets.timeaxis import HOURS, Step
-from fluxnets.towers import checks, closure, derive, resample
-from fluxnets.towers.record import Reading, Record, Series
+from fluxnets.towers import checks, closure, resample
+from fluxnets.towers.record import DERIVED_MARK, Reading, Record, Series
 from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, describe
 
 _MAIN_DRIVERS = ("TA", "VPD", "SW_IN", "P", "NETRAD")
@@ -60,8 +60,8 @@ def assemble(readings: list[Reading], step: Step, period: tuple[int, int] | None
     merged |= closure.corrected(merged)
     notes += _disagreements(offers)
     for name, series in merged.items():
-        made = [part for part in series.conversion.split(", ") if part.startswith(derive.MARK)]
-        if made and name in ("VPD", "SW_IN", "LE_CORR"):
+        made = [part for part in series.conversion.split(", ") if part.startswith(DERIVED_MARK)]
+        if made and name in ("VPD", "SW_IN", "LE_CORR", "GPP"):
             notes.append(f"{name} {'in gaps ' if len(offers.get(name, ())) > 1 else ''}{made[0]}")
     if +outliers:
         notes.append(f"out of range: {listing(f'{name} ({count})' for name, count in (+outliers).items())}")
@@ -104,7 +104,8 @@ def _disagreements(offers: dict[str, list[tuple[str, Series]]]) -> list[str]:
     """A note for each pair of files that give different fluxes for the same times."""
     differing = defaultdict(list)
     for name, offered in offers.items():
-        for (file, one), (other_file, other) in combinations(offered if describe(name).kind == "flux" else [], 2):
+        given = [(file, series) for file, series in offered if not series.conversion.startswith(DERIVED_MARK)]
+        for (file, one), (other_file, other) in combinations(given if describe(name).kind == "flux" else [], 2):
             if _contradicts(one, resample.to_step(other, name, one.step)):
                 differing[file, other_file].append(name)
     return [f"{one} wins where {other} differs in {listing(names)}" for (one, other), names in differing.items()]

@@ -7,8 +7,7 @@ import numba
 import numpy as np
 
 from fluxnets import timeaxis
-from fluxnets.towers.derive import MARK
-from fluxnets.towers.record import Series
+from fluxnets.towers.record import DERIVED_MARK, Series
 from fluxnets.variables import Flag
 
 _TERMS = ("NETRAD", "G", "LE", "H")
@@ -34,7 +33,7 @@ def corrected(series: Mapping[str, Series]) -> dict[str, Series]:
             values=(terms[name].values * found).astype(np.float32),
             flags=np.where(np.isnan(found), np.uint8(Flag.MISSING), terms[name].flags),
             good=terms[name].good * ~np.isnan(found),
-            conversion=f"{MARK} from the energy balance",
+            conversion=f"{DERIVED_MARK} from the energy balance",
         )
         for name in ("LE", "H")
         if not np.isnan(found).all() and f"{name}_CORR" not in series

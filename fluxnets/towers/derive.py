@@ -1,26 +1,29 @@
-"""Drivers that a tower did not measure, from those that it did."""
+"""What a tower did not measure, from what it did."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from fluxnets import physics, timeaxis
-from fluxnets.towers import checks
-from fluxnets.towers.record import Rank, Reading, Series
+from fluxnets.towers import checks, partition
+from fluxnets.towers.record import DERIVED_MARK, Rank, Reading, Series
 from fluxnets.variables import Flag
 
-PHOTONS_PER_JOULE = 2.04  # µmol of photosynthetic photons in a joule of sunlight; towers differ by up to a tenth
-MARK = "derived"
 # The driver, what it is made from, how, and whether that holds for means of a day or more.
 _RULES = (
     ("VPD", ("TA", "RH"), physics.vpd_from_humidity, False),
-    ("SW_IN", ("PPFD_IN",), lambda photons: photons / PHOTONS_PER_JOULE, True),
+    ("SW_IN", ("PPFD_IN",), lambda photons: photons / physics.PHOTONS_PER_JOULE, True),
 )
 
 
 def with_derived(readings: list[Reading]) -> list[Reading]:
     """The readings, and after them what can be derived from each, ranked so that it only fills gaps."""
     derived = [replace(one, series=_derived(one), notes=[], rank=Rank.DERIVED) for one in readings]
+    if not any("GPP" in reading.series for reading in readings):
+        pairs = list(zip(readings, derived, strict=True))
+        derived += [
+            replace(drivers, series=partition.partitioned(drivers.series | one.series)) for one, drivers in pairs
+        ]
     return readings + [reading for reading in derived if reading.series]
 
 
@@ -44,6 +47,6 @@ def _derived(reading: Reading) -> dict[str, Series]:
                 flags=np.where(usable, flags, np.uint8(Flag.MISSING)),
                 good=np.min([part.good for part in parts], axis=0),
                 source=", ".join(part.source for part in parts),
-                conversion=f"{MARK} from {' and '.join(needs)}",
+                conversion=f"{DERIVED_MARK} from {' and '.join(needs)}",
             )
     return found

@@ -11,6 +11,8 @@ from fluxnets.errors import UserError
 from fluxnets.timeaxis import HOURS, Step
 from fluxnets.variables import Flag
 
+DERIVED_MARK = "derived"  # begins the `conversion` of a series that no file held
+
 
 class NotTowerData(UserError):
     """A sound file that holds nothing to ingest: it is reported as skipped, not refused."""

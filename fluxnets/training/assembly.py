@@ -17,9 +17,11 @@ from fluxnets.runs.series import write_series
 from fluxnets.training import fits
 from fluxnets.training.calibration import COVERAGE_COLUMNS, Calibration
 from fluxnets.training.setups import Setup
+from fluxnets.variables import REANALYSIS_SUFFIX
 
 log = logging.getLogger(__name__)
-CONTEXT = ("SW_IN", "TA", "P")  # kept beside the observations, so that a report needs no tower store
+# Kept beside the observations, so that a report needs no tower store.
+CONTEXT, EXTREMES = ("SW_IN", "TA", "P"), ("VPD", "SPEI")
 
 
 def assemble(setup: Setup, device: str) -> None:
@@ -30,7 +32,8 @@ def assemble(setup: Setup, device: str) -> None:
     ]
     run.scores.unlink(missing_ok=True)
     calibration, coverage = Calibration.of(setup, _joined(setup, 0)), []
-    context = [name for name in CONTEXT if name not in corpus.targets]
+    held = {name.removesuffix(REANALYSIS_SUFFIX) for name in corpus.store.variables}
+    context = [name for name in (*CONTEXT, *filter(held.__contains__, EXTREMES)) if name not in corpus.targets]
     with (
         write_series(
             run.predictions, corpus.store, corpus.sites, corpus.targets, simulated=run.simulated, bounds=True

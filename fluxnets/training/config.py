@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from fluxnets import settings
-from fluxnets.errors import UserError, listing, suggest
+from fluxnets.errors import UserError, import_extra, listing, suggest
 from fluxnets.features.spec import expand
-from fluxnets.models.estimator import find, model_settings, with_defaults
+from fluxnets.models.estimator import Estimator, find, label_of, model_settings, with_defaults
 from fluxnets.settings import Settings, Source
 
 DEFAULT_MODEL = "lstm"
@@ -20,6 +20,8 @@ Names = Annotated[
 ]
 PathText = Annotated[str, Field(min_length=1)]
 Model = Annotated[dict[str, Any], BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)]
+Method = Literal["sites", "leave_one_site_out", "leave_n_sites_out", "years", "random", "table"]
+DRAWN_FOLDS = ("sites", "years", "random")  # the methods that take a number of folds
 _NOT_OF_THE_RESULT = ("towers", "run", "device", "workers", "cache_gb", "wandb")
 
 
@@ -33,7 +35,7 @@ class SiteSettings(Settings):
 
 
 class SplitSettings(Settings):
-    method: Literal["sites", "leave_one_site_out", "leave_n_sites_out", "years", "random", "table"] = "sites"
+    method: Method = "sites"
     """What is held out: groups of sites, one site, `n` sites, blocks of years, random steps, or as `table` says."""
     folds: int | None = Field(default=None, ge=3)
     """How many folds to draw. By default the site table's FOLD column, else 8; 5 for years; 10 for random."""
@@ -52,16 +54,23 @@ class SplitSettings(Settings):
     def _refuse_what_the_method_ignores(self) -> Self:
         if (self.method == "table") != (self.table is not None):
             raise ValueError("method=table and table=FILE go together. Give both or neither.")
-        if self.folds and self.method not in ("sites", "years", "random"):
+        if self.folds and self.method not in DRAWN_FOLDS:
             raise ValueError(f"the method {self.method} fixes the number of folds. Leave out folds.")
         return self
+
+    def under(self, method: Method, table: str | None = None) -> Self:
+        return self.model_copy(
+            update={"method": method, "table": table, "folds": self.folds if method in DRAWN_FOLDS else None}
+        )
 
 
 class SweepSettings(Settings):
     models: tuple[Model, ...] = ()
-    """Model names, or `name` with settings. Each is run with each feature set."""
+    """Model names, or `name` with settings and, if a name comes twice, a `label`."""
     features: tuple[Annotated[Names, Field(min_length=1)], ...] = ()
-    """Feature sets."""
+    """Feature sets. One that needs a variable which no site has is skipped."""
+    splits: tuple[Method, ...] = ()
+    """Methods of splitting. Each model is run with each feature set under each."""
 
 
 class SearchSettings(Settings):
@@ -124,8 +133,9 @@ class TrainSettings(Settings):
 
     @property
     def plain(self) -> dict[str, Any]:
-        """As YAML holds them. A sweep's models and features stand in its lists alone."""
-        return self.model_dump(mode="json", exclude={"model", "features"} if self.is_sweep else None)
+        """As YAML holds them. What a sweep varies stands in its lists alone."""
+        swept: Any = {"model": True, "features": True, "split": {"method"} if len(self.sweep.splits) > 1 else set()}
+        return self.model_dump(mode="json", exclude=swept if self.is_sweep else None)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -137,7 +147,7 @@ class TrainSettings(Settings):
 def read_settings(sources: Iterable[Source]) -> TrainSettings:
     """Validated settings, with absolute paths and with each model's defaults and search space filled in.
 
-    Beside a sweep, `model.name` or `features` narrows it to that one; other model keys go wherever they fit.
+    Beside a sweep, `model.name`, `features` or `split.method` narrows it; other model keys go wherever they fit.
     """
     config = settings.validate(TrainSettings, settings.merge(sources))
     chosen = _chosen_models(config)
@@ -148,24 +158,31 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
         find(name)
     space = {model["name"]: _space(model, config.search) for model in chosen} if config.search.trials > 1 else {}
     for model in models:
-        for part in (model, *model.get("parts", ())):
-            _check_suits(part["name"], config)
-    is_sweep = len(models) * len(feature_sets) > 1
+        for kind in find(model["name"]).kinds(model_settings(model)):
+            _check_suits(kind, label_of(model), config)
+    methods = () if "method" in config.split.model_fields_set else config.sweep.splits
+    methods = tuple(dict.fromkeys(methods)) or (config.split.method,)
+    if "table" in methods and not config.split.table:
+        raise UserError("sweep.splits: a table of folds needs a run of its own, with split.method=table.")
+    is_sweep = len(models) * len(feature_sets) * len(methods) > 1
     table = config.split.table and _absolute(config.split.table)
     resolved = {
         "towers": _absolute(config.towers),
         "run": _absolute(config.run),
         "model": models[0],
         "features": feature_sets[0],
-        "sweep": SweepSettings(models=models, features=feature_sets) if is_sweep else SweepSettings(),
+        "sweep": SweepSettings(models=models, features=feature_sets, splits=methods) if is_sweep else SweepSettings(),
         "search": config.search.model_copy(update={"space": space}),
-        "split": config.split.model_copy(update={"table": table}),
+        "split": config.split.model_copy(update={"table": table})
+        if len(methods) > 1
+        else config.split.under(methods[0], table),
     }
     return config.model_copy(update=resolved)
 
 
-def _check_suits(name: str, config: TrainSettings) -> None:
-    kind = find(name)
+def _check_suits(kind: type[Estimator], name: str, config: TrainSettings) -> None:
+    for library in kind.needs:
+        import_extra(library)
     if kind.predicts and (others := [target for target in config.targets if target not in kind.predicts]):
         raise UserError(f"targets: {name} cannot give {listing(others)}. Choose from: {listing(kind.predicts)}.")
     if not config.split.validation and (kind.stops_early or config.search.trials > 1):
@@ -175,12 +192,11 @@ def _check_suits(name: str, config: TrainSettings) -> None:
 def _chosen_models(config: TrainSettings) -> list[dict[str, Any]]:
     """Each model with the keys that the user gave it."""
     common, swept = config.model, list(config.sweep.models)
-    names = [model.get("name") for model in swept]
-    if None in names or len(set(names)) < len(names):
-        raise UserError("sweep.models: each entry needs a name of its own. To vary a model's settings, use search.")
+    if not all("name" in model for model in swept) or len(set(map(label_of, swept))) < len(swept):
+        raise UserError("sweep.models: each entry needs a name of its own, or a label beside a name that comes twice.")
     if "name" in common or not swept:
         name = str(common.get("name", DEFAULT_MODEL))
-        return [{**next((model for model in swept if model["name"] == name), {}), **common, "name": name}]
+        return [{**model, **common, "name": name} for model in [one for one in swept if one["name"] == name] or [{}]]
     fields = [find(model["name"]).settings_class.model_fields for model in swept]
     known = {key for own in fields for key in own}
     for key in common.keys() - known:

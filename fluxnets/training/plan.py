@@ -1,15 +1,20 @@
 """An experiment as one list of tasks, in stages."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from fluxnets import storage
+from fluxnets.errors import UserError, listing
 from fluxnets.models.devices import choose_devices
 from fluxnets.models.estimator import find
+from fluxnets.models.sites import AbsentVariable
 from fluxnets.runs.folder import Run
 from fluxnets.tasklist import Task, TaskList
 from fluxnets.training.config import TrainSettings
 from fluxnets.training.setups import STAGES, Setup, expand, find_data
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,13 +27,29 @@ class Plan:
         """Read and check the data of every setup, or `only` of one. Nothing is written."""
         if config.is_sweep:
             Run(Path(config.run)).check(config.identity, {})
-        data, setups = {}, {}
+        data, setups, skipped = {}, {}, {}
         for name, own in expand(config).items():
-            if only in (None, name):
-                if own.inputs not in data:
-                    data[own.inputs] = find_data(own)
-                setups[name] = Setup(name, own, *data[own.inputs])
-                setups[name].check()
+            key = (own.inputs, own.split.method)
+            if only not in (None, name):
+                continue
+            try:
+                if key not in data:
+                    data[key] = find_data(own)
+            except AbsentVariable as error:
+                skipped[name] = error
+                continue
+            setups[name] = Setup(name, own, *data[key])
+            setups[name].check()
+        if skipped and not setups:
+            raise next(iter(skipped.values()))
+        for variable in dict.fromkeys(error.args[1] for error in skipped.values()):
+            names = [name for name, error in skipped.items() if error.args[1] == variable]
+            log.warning("Skipped, since no site has %s: %s", variable, listing(names, 40))
+        run = Run(Path(config.run))
+        if config.is_sweep and only is None and run.manifest_file.exists() and run.setups != list(setups):
+            raise UserError(
+                f"{run.path} holds a sweep on a tower store with other variables. Choose another run folder."
+            )
         return cls(config, setups)
 
     @property

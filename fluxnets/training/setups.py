@@ -12,6 +12,7 @@ import numpy as np
 
 from fluxnets import storage
 from fluxnets.errors import UserError
+from fluxnets.models.estimator import label_of
 from fluxnets.runs.folder import Run
 from fluxnets.tasklist import Task
 from fluxnets.training.config import SweepSettings, TrainSettings
@@ -19,6 +20,7 @@ from fluxnets.training.splits import Split, make_split
 from fluxnets.training.survey import Survey, describe_left_out, survey
 
 log = logging.getLogger(__name__)
+_LONGEST_NAME = 80  # of a folder; beyond it, a hash stands for the features
 STAGES = ("search", "folds", "scoring")
 
 
@@ -27,13 +29,20 @@ def expand(config: TrainSettings) -> dict[str, TrainSettings]:
     if not config.is_sweep:
         return {"": config}
     setups = {}
-    for model, features in itertools.product(config.sweep.models, config.sweep.features):
-        name = re.sub(r"[^\w.+-]", "_", f"{model['name']}-{'+'.join(features)}")
+    for method, model, features in itertools.product(config.sweep.splits, config.sweep.models, config.sweep.features):
+        parts = [label_of(model), "+".join(features), *[method] * (len(config.sweep.splits) > 1)]
+        name = re.sub(r"^\.|[^\w.+-]", "_", "-".join(parts))
+        if len(name.encode()) > _LONGEST_NAME:
+            name = "-".join([name.partition("-")[0][:30], storage.fingerprint(parts[:2])[:8], *parts[2:]])
         if name in setups:
             raise UserError(f"sweep: two setups would share the folder {name}. Rename a feature.")
         space = {key: value for key, value in config.search.space.items() if key == model["name"]}
         own = {"model": model, "features": features, "run": str(Path(config.run, name)), "sweep": SweepSettings()}
-        setups[name] = config.model_copy(update={**own, "search": config.search.model_copy(update={"space": space})})
+        own |= {
+            "search": config.search.model_copy(update={"space": space}),
+            "split": config.split.under(method, config.split.table),
+        }
+        setups[name] = config.model_copy(update=own)
     return setups
 
 

@@ -11,7 +11,16 @@ from fluxnets import progress, timeaxis
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import COMPUTED, DERIVED, GROUPS, MEMORY, FeatureSpec, expand
 from fluxnets.models.corpus import Corpus, remember
-from fluxnets.models.sites import SiteData, UnusableSite, check_offered, driver_resolution, is_night, load_site
+from fluxnets.models.sites import (
+    SiteData,
+    UnusableSite,
+    check_offered,
+    driver_resolution,
+    is_constant,
+    is_night,
+    load_site,
+    with_categories,
+)
 from fluxnets.towers.store import TowerStore
 from fluxnets.training.config import SiteSettings, TrainSettings
 from fluxnets.variables import FROM_LATENT_HEAT
@@ -33,18 +42,19 @@ class Survey:
 
 def survey(config: TrainSettings) -> Survey:
     store = TowerStore(config.towers)
-    spec, targets = FeatureSpec(config.inputs, store.step), tuple(dict.fromkeys(config.targets))
+    spec, targets = FeatureSpec(with_categories(store, config.inputs), store.step), tuple(dict.fromkeys(config.targets))
     if not spec.names:
         raise UserError("features: memory is derived from other features. Add some, such as met.")
-    if unused := [name for name in expand(config.features) if name not in spec.names]:
+    if unused := [name for name in expand(config.features) if name not in config.inputs]:
         log.warning(
             "%s has fixed inputs, %s, and takes no %s", config.model["name"], listing(spec.names, 12), listing(unused)
         )
     check_offered(store, "feature", spec.drivers, also=[*GROUPS, MEMORY, *COMPUTED, *DERIVED])
     check_offered(store, "target", targets)
     for target in targets:
-        if same := [n for n in spec.names if FROM_LATENT_HEAT.get(n, n) == FROM_LATENT_HEAT.get(target, target)]:
-            raise UserError(f"features: {same[0]} is the target {target} itself. Remove it from the features.")
+        for name in spec.names:
+            if _flux_behind(target) in map(_flux_behind, DERIVED.get(name, (name,))):
+                raise UserError(f"features: {name} holds the target {target} itself. Remove it from the features.")
     sites = _chosen(store, config.sites)
     cache_bytes = int(config.cache_gb * 1e9)
     rows: dict[str, dict] = {site: {"left_out": ""} for site in sites}
@@ -66,6 +76,10 @@ def survey(config: TrainSettings) -> Survey:
                 rows[site] = {"left_out": str(reason)}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("site")
     return Survey(Corpus(store, spec, targets, config.max_flag, checksums, cache_bytes), table)
+
+
+def _flux_behind(name: str) -> str:
+    return FROM_LATENT_HEAT.get(name, name).removesuffix("_CORR")
 
 
 def describe_left_out(table: pd.DataFrame) -> str:
@@ -93,7 +107,7 @@ def _resolutions(store: TowerStore, sites: list[str], spec: FeatureSpec) -> dict
     return {
         name: max((driver_resolution(store, site, name) for site in sites), key=timeaxis.HOURS.__getitem__)
         for name in spec.drivers
-        if name in store.variables or name not in store.sites
+        if not is_constant(store, name)
     }
 
 

@@ -15,17 +15,16 @@ from fluxnets.runs.trust import Trust
 from fluxnets.upscaling.engine import Engine
 from fluxnets.upscaling.grid import Cells
 from fluxnets.upscaling.layout import Layout
-from fluxnets.variables import BORROWED_PFTS, IGBP
+from fluxnets.variables import BORROWED_PFTS, IGBP, WHOLE_YEAR_SHARE
 
 _YEAR = np.timedelta64(31_557_600, "s")
-_WHOLE = 0.99  # of a year, for a water balance
 _HOURS_FOR_A_CLIMATE = 24  # of a calendar month; less would mistake a time of day for one
 
 
 def water_years(forcing: ForcingStore, targets: Sequence[str], start: np.datetime64, end: np.datetime64) -> int:
     """The whole years from `start` over which ET can be set against rain."""
     rain = forcing.layer("P")
-    return int((end - start) / _YEAR + 1 - _WHOLE) if "ET" in targets and rain and rain.step else 0
+    return int((end - start) / _YEAR + 1 - WHOLE_YEAR_SHARE) if "ET" in targets and rain and rain.step else 0
 
 
 class Diagnostics:
@@ -63,7 +62,7 @@ class Diagnostics:
             totals |= {f"flux {target}": amounts.sum(), f"flux outside {target}": amounts[~inside].sum()}
         if self.layout.water_years:
             expected = np.ptp(timeaxis.index_of(np.array([self.layout.start, self.end_of_years]), self.spec.step))
-            steps = np.where(counts[0] >= _WHOLE * expected, counts[0], np.nan)
+            steps = np.where(counts[0] >= WHOLE_YEAR_SHARE * expected, counts[0], np.nan)
             rain = self._mean_rain(forcing)
             evaporation = 24 * fluxes[0, 0, :, self.layout.targets.index("ET")] / steps
             excess = evaporation - rain
@@ -88,7 +87,7 @@ class Diagnostics:
             lengths = np.diff(timeaxis.to_hours(timeaxis.edges(start, start + len(field), layer.step))) / 24
             amount += np.nansum(field, axis=0, dtype=float)
             days += (~np.isnan(field) * lengths[:, None, None]).sum(axis=0)
-        whole = days >= _WHOLE * (self.end_of_years - self.layout.start) / np.timedelta64(1, "D")
+        whole = days >= WHOLE_YEAR_SHARE * (self.end_of_years - self.layout.start) / np.timedelta64(1, "D")
         return bilinear((amount / np.where(whole, days, np.nan))[None])[0]
 
 

@@ -38,6 +38,7 @@ class Options:
     region: Sequence[float] | None = None
     period: Sequence[str | int] | None = None
     resolution: float | None = None
+    hold: Sequence[str] = ()
     tile: int = 40
     cold_start: bool = False
     device: str = "auto"
@@ -51,6 +52,8 @@ class Options:
             flag, value = f"--{field.name.replace('_', '-')}", getattr(self, field.name)
             if field.name == "groups":
                 words += [flag, ",".join(_chosen_groups(value))]
+            elif field.name == "hold":
+                words += [flag, ",".join(_names(value))] * bool(value)
             elif value is True:
                 words.append(flag)
             elif value is not None and value is not False:
@@ -91,6 +94,11 @@ class Upscaling:
             log.warning("%s has no land cover, so every cell of its meteorology is taken for land", forcing)
 
         start, end = timeaxis.start_of(np.array(period), step)
+        drivers, held = {name for one in ensembles for name in one[0].estimator.spec.drivers}, _names(options.hold)
+        for name in held:
+            if name not in drivers:
+                raise UserError(f"hold: the model has no driver '{name}'. {suggest(name, sorted(drivers))}")
+            store.hold(name, start)
         lat, lon, spacing = grid.lat.centres, grid.lon.centres, round(grid.spacing * grid.factor, 6)
         shared = {
             "forcing": store.fingerprint,
@@ -99,6 +107,7 @@ class Upscaling:
             "grid": f"{len(lat)}×{len(lon)} cells of {spacing:g}° from {lat[0]:g}°N, {lon[0]:g}°E",
             "tile": size,
             "cold_start": options.cold_start,
+            "hold": sorted(held),
         }
         deliveries = []
         for run, members, path in zip(sources, ensembles, _product_paths(sources, root), strict=True):
@@ -111,6 +120,7 @@ class Upscaling:
                 "Conventions": "CF-1.10",
                 "model": members[0].name,
                 "features": ", ".join(run.manifest["config"]["features"]),
+                **({"held_at_first_year": ", ".join(held)} if held else {}),
             }
             deliveries.append(
                 Delivery(run.path.absolute(), Product(path), layout, {"run": _weights(run), **shared}, facts)
@@ -193,8 +203,12 @@ def _product_paths(runs: Sequence[Run], root: Path) -> list[Path]:
     return [root / f"{'-'.join(folder.relative_to(common).parts)}.zarr" for folder in folders]
 
 
+def _names(given: Sequence[str]) -> list[str]:
+    return [name.strip() for text in ([given] if isinstance(given, str) else given) for name in text.split(",")]
+
+
 def _chosen_groups(groups: Sequence[str]) -> tuple[str, ...]:
-    asked = [name.strip() for text in ([groups] if isinstance(groups, str) else groups) for name in text.split(",")]
+    asked = _names(groups)
     for name in asked:
         if name not in OUTPUTS:
             raise UserError(f"A product has no group '{name}'. {suggest(name, OUTPUTS)}")

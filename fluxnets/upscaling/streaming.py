@@ -12,7 +12,8 @@ from fluxnets.features.kernels import Array
 from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.grids.interpolation import Bilinear
-from fluxnets.grids.store import ForcingStore, Layer
+from fluxnets.grids.layer import Layer
+from fluxnets.grids.store import ForcingStore
 from fluxnets.models.estimator import Estimator, longest
 from fluxnets.upscaling.engine import Engine
 

@@ -24,6 +24,7 @@ def upscale(runs: Runs, forcing: str | Path, out: str | Path, *, shard: str = "0
     region: south, north, west and east in degrees. West may exceed east, across the date line.
     period: the first and last year, month or day in UTC, both included, such as `("2001", "2021-06")`.
     resolution: degrees; a coarser grid to average the land cells onto before writing.
+    hold: drivers whose first year is repeated throughout, for a factorial experiment.
     tile: a tile's width in the forcing's cells, 40 by default.
     cold_start: skip the spin-up.
     device, workers: 'auto', 'cpu', 'cuda' or 'cuda:N'; processes, by default one per core or GPU.

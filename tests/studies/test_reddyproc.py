@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import fluxnets
-from fluxnets.studies.gapfill import mds, ustar
+from fluxnets.studies.gapfill import mds
 from fluxnets.studies.gapfill.options import GapfillSettings
 from fluxnets.studies.gapfill.site import Site, stuck
+from fluxnets.towers import ustar
 from fluxnets.towers.store import TowerStore
 
 

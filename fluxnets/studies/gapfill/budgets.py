@@ -8,19 +8,9 @@ import pandas as pd
 from fluxnets import timeaxis
 from fluxnets.studies.gapfill import trials
 from fluxnets.towers.store import TowerStore
-from fluxnets.variables import CARBON_PER_CO2, ET_PER_LE, Flag, describe
+from fluxnets.variables import LEAST_MEASURED_SHARE, WHOLE_YEAR_SHARE, Flag, unit_of_sum
 
-_WHOLE = 0.99  # of a year
-_LEAST_KEPT = 0.1  # with less, a sum would tell of the model and not of the year
 COLUMNS = ["site", "flux", "year", "sum", "sd", "unit", "coverage", "kept", "longest_gap_days"]
-
-
-def unit_of_sum(flux: str) -> tuple[float, str]:
-    """The amount that a flux of 1 gives in an hour, and its unit."""
-    if flux.startswith("LE"):
-        return ET_PER_LE, "mm"
-    amounts = {"umol m-2 s-1": (CARBON_PER_CO2, "gC m-2"), "W m-2": (3600e-6, "MJ m-2"), "mm h-1": (1.0, "mm")}
-    return amounts.get(describe(flux).units, (1.0, "unit × h"))
 
 
 def annual_sums(filled: TowerStore, skill: pd.DataFrame) -> pd.DataFrame:
@@ -47,7 +37,7 @@ def _years(store: TowerStore, site: str, flux: str, lengths: np.ndarray, shares:
         error = np.sqrt(np.sum((summed * np.interp(np.log(steps * hours), np.log(lengths), shares)) ** 2))
         coverage = np.isfinite(values).mean()
         kept = (np.isfinite(values) & ~is_filled).mean()
-        counts = coverage >= _WHOLE and kept >= _LEAST_KEPT
+        counts = coverage >= WHOLE_YEAR_SHARE and kept >= LEAST_MEASURED_SHARE
         total = (np.nanmean(values) * len(values), error) if counts else (np.nan, np.nan)
         facts = (unit, coverage, kept, steps.max(initial=0) * hours / 24)
         yield year.astype(int) + 1970, *(factor * hours * amount for amount in total), *facts

@@ -12,7 +12,7 @@ import xgboost
 
 from fluxnets import progress, settings, storage, tasks, timeaxis
 from fluxnets.errors import UserError, listing, suggest
-from fluxnets.models.sites import check_offered
+from fluxnets.models.sites import check_offered, with_categories
 from fluxnets.reports.page import write_page
 from fluxnets.studies.gapfill import budgets, filling, learned, report, trials
 from fluxnets.studies.gapfill.options import GapfillSettings
@@ -82,7 +82,7 @@ def _check(store: TowerStore, out: Path, options: GapfillSettings) -> None:
             raise UserError(f"{store.path} has been filled already. Give the store that `fluxnets ingest` wrote.")
     if not set(options.fluxes) & set(store.variables):
         raise UserError(f"No site in {store.path} has {listing(options.fluxes)}. Choose others with fluxes=.")
-    check_offered(store, "feature", options.features)
+    check_offered(store, "feature", with_categories(store, options.features))
     if fluxes := [name for name in options.features if describe(name).kind == "flux"]:
         raise UserError(f"features: {listing(fluxes)} is missing in real gaps, unlike artificial ones. Drop it.")
     is_ours = (out / "filled.zarr").exists()

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 from fluxnets import timeaxis
 from fluxnets.features.spec import FeatureSpec, expand
-from fluxnets.models.sites import UnusableSite, driver_resolution, has_driver, load_site
+from fluxnets.models.sites import UnusableSite, driver_resolution, has_driver, is_constant, load_site, with_categories
 from fluxnets.studies.gapfill.site import Site
 
 _DRIVERS = ("TA", "VPD", "SW_IN", "P", "EVI", "NDVI", "LAI", "FAPAR", "GCC", "WS", "TS", "SWC")
@@ -39,12 +39,14 @@ class Learner:
     def features(self) -> tuple[np.ndarray, np.ndarray]:
         """`(time, feature)` in the columns of all sites, NaN in those it lacks; and where the drivers are real."""
         site, store = self.site, self.site.store
-        offered = list(dict.fromkeys([*_DRIVERS, *site.options.features]))
+        offered = list(dict.fromkeys([*_DRIVERS, *with_categories(store, site.options.features)]))
         names = feature_names(offered)
         steps = site.span[1] - site.span[0]
         x, real = np.full((steps, len(names)), np.nan, np.float32), np.zeros(steps, bool)
         drivers = [name for name in offered if has_driver(store, site.name, name)]
-        resolutions = {name: driver_resolution(store, site.name, name) for name in drivers if name not in store.sites}
+        resolutions = {
+            name: driver_resolution(store, site.name, name) for name in drivers if not is_constant(store, name)
+        }
         spec = FeatureSpec(feature_names(drivers), store.step, resolutions)
         try:
             data = load_site(store, site.name, spec, whole=True)

@@ -18,7 +18,7 @@ class GapfillSettings(Settings):
     ustar: Literal["night", "all", "off"] = "night"
     """When NEE below the friction velocity threshold is rejected."""
     features: Names = ()
-    """Further variables or numeric site-table columns for the learned method."""
+    """Further variables or site-table columns for the learned method."""
     seed: NonNegativeInt = 0
     """Seeds the bootstrap, the artificial gaps and the trees."""
     workers: PositiveInt | None = None

@@ -9,8 +9,8 @@ import numpy as np
 
 from fluxnets import timeaxis
 from fluxnets.models.sites import is_night
-from fluxnets.studies.gapfill import ustar
 from fluxnets.studies.gapfill.options import GapfillSettings
+from fluxnets.towers import ustar
 from fluxnets.towers.store import TowerStore
 from fluxnets.variables import LEAST_NIGHT_SHARE, Flag
 
@@ -95,7 +95,7 @@ class Site:
         nowhere, source = np.zeros(len(nee), bool), self.store.source(self.name, "NEE")
         if self.options.ustar == "off" or self.per_day == 1:
             return nowhere
-        if (is_done := "VUT" in source or "CUT" in source) or not self.store.has(self.name, "USTAR"):
+        if (is_done := ustar.is_applied(source)) or not self.store.has(self.name, "USTAR"):
             self.notices.append(
                 f"The u* filter is skipped: {'ONEFlux has applied it' if is_done else 'there is no USTAR'}"
             )

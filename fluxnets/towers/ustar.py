@@ -24,6 +24,11 @@ class Nights(NamedTuple):
     hours: float
 
 
+def is_applied(source: str) -> bool:
+    """Whether NEE from these columns has had ONEFlux's filter."""
+    return "VUT" in source or "CUT" in source
+
+
 def seasons(first: int, steps: int, step: str) -> tuple[np.ndarray, np.ndarray]:
     """Each step's season, from 0, and the year that holds each season's middle. Seasons start in December, March…"""
     stamps = timeaxis.edges(first, first + steps - 1, step)

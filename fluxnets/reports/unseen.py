@@ -1,0 +1,90 @@
+"""The report's section on what a model loses at a site that it has never seen, where it was also tested in time."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fluxnets import timeaxis
+from fluxnets.evaluation.metrics import compare
+from fluxnets.reports.drawing import look, new_figure, short, unit_of
+from fluxnets.reports.page import Block, Chart, Table
+from fluxnets.reports.records import Record, read_site_table
+from fluxnets.variables import LEAST_MEASURED_SHARE, LEAST_NIGHT_SHARE, WHOLE_YEAR_SHARE, unit_of_sum
+
+_FEWEST_YEARS = 3  # for a correlation
+
+
+def twins(records: Sequence[Record], target: str) -> list[tuple[Record, Record]]:
+    """Runs that held out time, each with the like run that held out sites."""
+
+    def likeness(record: Record) -> tuple:
+        return record.config["model"], record.config["features"], record.config["towers"], record.config["max_flag"]
+
+    own = [record for record in records if target in record.site_means]
+    return [(a, b) for a in own for b in own if a.saw_its_sites > b.saw_its_sites and likeness(a) == likeness(b)]
+
+
+def remainder(pairs: Sequence[tuple[Record, Record]], target: str) -> Iterator[Block]:
+    table = pd.concat([_sites(seen, unseen, target) for seen, unseen in pairs], ignore_index=True)
+    if table.empty:
+        return
+    unit, runs = unit_of_sum(target)[1].replace("m-2", "m⁻²"), table.groupby(["model", "features"], sort=False)
+    yield (
+        "The RMSE with a site's other data at hand stands for the error that no model avoids. The remainder is what "
+        "is added when the site is left out. A year's reference sum is of its observations, with the gaps filled by "
+        f"the model that knew the site; the bias, in {unit}, and the correlation over {_FEWEST_YEARS} years or more "
+        "are those of the model that did not. A site without night-time values has no sums."
+    )
+    summary = runs[["rmse_seen", "rmse_unseen", "remainder", "annual_bias"]].mean()
+    summary = summary.assign(
+        absolute_annual_bias=runs["annual_bias"].agg(lambda bias: bias.abs().mean()),
+        median_annual_r=runs["annual_r"].agg(lambda r: r.dropna().median()),
+    )
+    yield Table(f"{target} unseen", f"Means over sites. RMSE is in {unit_of(target)}.", summary.reset_index())
+    model, features = summary["rmse_unseen"].fillna(np.inf).idxmin()
+    best = runs.get_group((model, features)).sort_values("remainder")
+    figure = new_figure(0.16 * len(best) + 0.8, 7.5)
+    axis, names = figure.subplots(), [short(site, 24) for site in best["site"]]
+    axis.barh(range(len(best)), best["rmse_seen"], color="0.75", label="with the site's other data")
+    axis.barh(range(len(best)), best["remainder"], left=best["rmse_seen"], color=look(3)["color"], label="remainder")
+    axis.set_yticks(range(len(best)), names)
+    axis.set(xlabel=f"RMSE of {short(target)} ({unit_of(target)})", ylim=(-1, len(best)))
+    figure.legend(loc="outside lower center", ncols=2)
+    yield Chart(f"{target} remainder", f"Each site's error under {model}, the best at unseen sites.", figure)
+    yield Table(f"{target} unseen sites", "Each site.", table, folded="Each site")
+
+
+def _sites(seen: Record, unseen: Record, target: str) -> pd.DataFrame:
+    counts, rows = read_site_table(seen.run.path / "sites.csv").set_index("site"), []
+    has_nights = counts[f"night_{target}"] >= LEAST_NIGHT_SHARE * counts[f"n_{target}"]
+    for site in seen.sites.index.intersection(unseen.sites.index):
+        observed, near, far = seen.observed(target, site), seen.predicted(target, site), unseen.predicted(target, site)
+        if (
+            seen.first != unseen.first
+            or near.shape != far.shape
+            or not (known := np.isfinite(observed + near + far)).any()
+        ):
+            continue
+        errors = [compare(observed[known], predicted[known]).rmse for predicted in (near, far)]
+        sums = _annual_sums(seen, target, observed, near, far)[
+            :, : None if has_nights[site] or not timeaxis.is_subdaily(seen.step) else 0
+        ]
+        annual = compare(*sums)
+        r = annual.r if sums.shape[1] >= _FEWEST_YEARS else np.nan
+        rows.append((seen.model, seen.features, site, *errors, errors[1] - errors[0], sums.shape[1], annual.bias, r))
+    columns = ["model", "features", "site", "rmse_seen", "rmse_unseen", "remainder", "years", "annual_bias", "annual_r"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _annual_sums(record: Record, target: str, observed: np.ndarray, near: np.ndarray, far: np.ndarray) -> np.ndarray:
+    """`(2, year)`: the filled observations and `far`, for whole years."""
+    edges = timeaxis.edges(record.first, record.first + len(observed), record.step)
+    hours, years = np.diff(timeaxis.to_hours(edges)), edges[:-1].astype("datetime64[Y]")
+    year, filled = (years - years[0]).astype(int), np.where(np.isnan(observed), near, observed)
+    covered = np.isfinite(filled + far)
+    length = np.diff(timeaxis.to_hours(np.arange(years[0], years[-1] + 2)))
+    shares, measured = (np.bincount(year, hours * part) / length for part in (covered, np.isfinite(observed)))
+    whole = (shares >= WHOLE_YEAR_SHARE) & (measured >= LEAST_MEASURED_SHARE)
+    sums = np.array([np.bincount(year, np.where(covered, series * hours, 0)) for series in (filled, far)])
+    return unit_of_sum(target)[0] * sums[:, whole] / shares[whole]

@@ -1,0 +1,60 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import fluxnets
+from fluxnets import physics, timeaxis
+from fluxnets.towers.partition import lloyd_taylor
+from tests.support import read
+
+
+def test_the_curve_has_its_published_ratios():
+    assert lloyd_taylor(25.01) / lloyd_taylor(np.array([10.0, 15])) == pytest.approx([3.202568, 2.039333], rel=1e-6)
+    assert lloyd_taylor(np.array([-46.02, -60])) == pytest.approx([0, 0])
+
+
+@pytest.fixture
+def tower(tmp_path):
+    """A simulated year whose NEE is too low on calm nights, and its true GPP."""
+    rng, stamps = np.random.default_rng(0), pd.date_range("2010", periods=17520, freq="30min")
+    hours = timeaxis.to_hours(stamps.values[0]) + np.arange(17521) / 2
+    light = 0.6 * physics.potential_radiation(hours, 50.0, 0.0)[:, 0]
+    season = -np.cos(stamps.day_of_year.to_numpy() / 365 * 2 * np.pi)
+    celsius, mixing = 10 + 9 * season + light / 100 + rng.normal(0, 2, 17520), rng.uniform(0.02, 0.9, 17520)
+    uptake = np.where(light >= 10, 20 * light / (light + 300), 0)
+    measured = (8 + 3 * season) * lloyd_taylor(celsius) * np.where(light < 10, np.minimum(mixing / 0.3, 1), 1)
+    columns = {"TA": celsius, "SW_IN": light, "USTAR": mixing, "NEE": measured - uptake + rng.normal(0, 0.3, 17520)}
+    pd.DataFrame({"SITE_ID": ["XX-Sim"], "LAT": 50, "LON": 0, "UTC_OFFSET": 0}).to_csv(
+        tmp_path / "sites.csv", index=False
+    )
+    return pd.DataFrame({"TIMESTAMP_START": stamps.strftime("%Y%m%d%H%M"), **columns}), uptake
+
+
+@pytest.mark.parametrize("step", ["30min", "1D"])
+def test_a_site_without_gpp_gets_it_from_its_windy_nights(tower, step, tmp_path):
+    table, uptake = tower
+    table.to_csv(tmp_path / "XX-Sim.csv", index=False)
+    report = fluxnets.ingest(list(tmp_path.iterdir()), tmp_path / "towers.zarr", step=step)
+    assert "GPP derived from night-time NEE" in report["notes"][0]
+    found = read(tmp_path / "towers.zarr")["GPP"][0].values
+    assert found.mean() == pytest.approx(uptake.mean(), rel=0.01)
+    assert np.corrcoef(found, uptake.reshape(len(found), -1).mean(axis=1))[0, 1] > 0.995
+
+
+def test_a_site_s_own_gpp_is_never_mixed_with_ours(tower, tmp_path):
+    table, uptake = tower
+    table.assign(GPP=np.where(table.index < 9000, uptake, np.nan)).to_csv(tmp_path / "XX-Sim.csv", index=False)
+    fluxnets.ingest(list(tmp_path.iterdir()), tmp_path / "towers.zarr", step="30min")
+    assert read(tmp_path / "towers.zarr")["GPP"][0, 9000:].isnull().all()
+
+
+@pytest.mark.parametrize("site", ["US-Me2", "US-MMS", "US-Ton"])
+def test_it_agrees_with_oneflux_at_real_towers(site, shared, tmp_path):
+    table = pd.read_parquet(shared / "towers" / "wide" / f"{site}.parquet")
+    theirs = table.pop("GPP_NT_VUT_REF").to_numpy()
+    table.to_parquet(tmp_path / f"{site}.parquet")
+    fluxnets.ingest([tmp_path / f"{site}.parquet", shared / "towers" / "wide" / "sites.csv"], tmp_path / "towers.zarr")
+    days = pd.DataFrame({"ours": read(tmp_path / "towers.zarr")["GPP"][0].values, "theirs": theirs}).dropna()
+    days = days.groupby(days.index // 24).mean()
+    assert days.corr().iloc[0, 1] > 0.9
+    assert days["ours"].mean() == pytest.approx(days["theirs"].mean(), rel=0.15)
