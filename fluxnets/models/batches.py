@@ -3,7 +3,6 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from einops import rearrange
 
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.scaling import Scaling
@@ -66,19 +65,17 @@ class Windows:
 
     def _windows(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         length = self.context + self.scored
-        x = np.zeros((self.size, length, len(self.corpus.spec.names)), np.float32)
-        y = np.full((self.size, length, len(self.corpus.targets)), np.nan, np.float32)
+        x = np.zeros((length, self.size, len(self.corpus.spec.names)), np.float32)
+        y = np.full((length, self.size, len(self.corpus.targets)), np.nan, np.float32)
         sites = self.corpus.sites
         for sequence, site in enumerate(np.sort(rng.choice(len(sites), self.size, p=self.chances))):
-            data = self.corpus[sites[site]]
-            start = int(rng.choice(self._starts[site]) + rng.integers(self._stride)) - self.context
-            stop, early = min(start + length, len(data.x)), max(0, -start)
-            x[sequence, :early] = data.x[np.arange(-early, 0) % data.lead]  # the spin-up year, once more
-            x[sequence, early : stop - start] = data.x[start + early : stop]
-            y[sequence, early : stop - start] = data.y[start + early : stop]
-        y[:, : self.context] = np.nan
-        x, y = (rearrange(a, "sequence time column -> time sequence column") for a in (x, y))
-        return self.scaling.features(x), self.scaling.targets(y)
+            data, starts = self.corpus[sites[site]], self._starts[site]
+            start = int(starts[rng.integers(len(starts))] + rng.integers(self._stride)) - self.context
+            rows = np.arange(start, min(start + length, len(data.x)))
+            rows[: max(0, -start)] %= data.lead  # the spin-up year, once more
+            self.scaling.gather(data.x, data.y, rows, x[:, sequence], y[:, sequence])
+        y[: self.context] = np.nan
+        return x, y
 
 
 class Rows:

@@ -5,7 +5,8 @@ from typing import ClassVar
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from fluxnets.models import kernels
+from fluxnets.models.cpu import feedforward
+from fluxnets.models.cpu.buffers import can_replace
 from fluxnets.models.network import NetworkEstimator, NetworkSettings
 
 
@@ -28,17 +29,17 @@ class FCNModule(nn.Module):
         self.head = nn.Linear(width, targets)
 
     def forward(self, x: Tensor, state: None = None) -> tuple[Tensor, None]:
+        if not self.training and can_replace(x):
+            return feedforward.fcn(self.hidden, self.head, x), None
         for layer in self.hidden:
-            if kernels.can_replace(self, x):
-                x = kernels.affine(layer.weight, layer.bias, x.shape[0] * x.shape[1], "relu")(x)  # type: ignore[arg-type]
-            else:
-                x = self.dropout(layer(x).relu())
+            x = self.dropout(layer(x).relu_())
         return self.head(x), None
 
 
 class FCN(NetworkEstimator[FCNSettings]):
     settings_class = FCNSettings
     search_space: ClassVar = {**NetworkEstimator.search_space, "layers": (2, 3, 4)}
+    block_places = block_rows = 2**16
 
     def build(self) -> nn.Module:
         settings = self.settings

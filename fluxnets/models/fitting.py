@@ -85,7 +85,7 @@ class Learner(lightning.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         rate, decay = self.settings.learning_rate, self.settings.weight_decay
-        return torch.optim.AdamW(self.network.parameters(), rate, weight_decay=decay, foreach=True)
+        return torch.optim.AdamW(self.network.parameters(), rate, weight_decay=decay, fused=True)
 
     def train_dataloader(self) -> "_Epoch":
         return _Epoch(self)

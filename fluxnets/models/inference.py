@@ -8,7 +8,7 @@ import numpy as np
 from fluxnets.models.estimator import Estimator
 from fluxnets.models.sites import SiteData
 
-SITES_ABREAST = 12  # a recurrent step costs little more for a dozen sites than for one
+SITES_ABREAST = 24  # a recurrent step costs no more for so many sites than for a few
 _BLOCK = 8192
 
 
@@ -31,7 +31,8 @@ def validation_loss(estimator: Estimator, sites: Iterable[SiteData]) -> float:
         chosen = ((data, data.counted) for data in sites)
         pairs = ((data.y[rows], _predict_rows(estimator, data.x[rows])) for data, rows in chosen)
     else:
-        pairs = ((data.y[data.lead :], predicted) for data, predicted in predict_sites(estimator, sites))
+        cut = (data.until(data.counted[-1] + 1) for data in sites if len(data.counted))
+        pairs = ((data.y[data.lead :], predicted) for data, predicted in predict_sites(estimator, cut))
     squares, counts = np.zeros((2, len(estimator.targets)))
     for observed, predicted in pairs:
         known = ~np.isnan(observed)

@@ -1,21 +1,33 @@
 """A long short-term memory network."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from fluxnets.models import kernels
+from fluxnets.models.cpu import recurrent
+from fluxnets.models.cpu.matmul import LANES
 from fluxnets.models.network import NetworkEstimator, NetworkSettings
 
-_KERNEL_PLACES = 256  # with fewer places, a Python call per step costs more than the kernel saves
 _LONGEST_INITIAL_MEMORY = 1000  # steps
 
 
 class LSTMSettings(NetworkSettings):
     layers: PositiveInt = 1
     """Stacked LSTM layers."""
+    batch_size: PositiveInt = 96
+    """Sequences in each optimiser step; 24 with `windows=paper`. They stay for a year of pieces, so with few, the
+    weights drift towards those sites."""
+    piece_steps: PositiveInt = 92
+    """Scored time steps of each sequence in one optimiser step."""
+    learning_rate: PositiveFloat = 0.01
+    """AdamW's learning rate."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fewer_whole_windows(cls, given: Any) -> Any:
+        return {"batch_size": 24, **given} if isinstance(given, dict) and given.get("windows") == "paper" else given
 
 
 class LSTMCore(nn.LSTM):
@@ -32,10 +44,11 @@ class LSTMCore(nn.LSTM):
                 forget.copy_(torch.logspace(0, 1, width, base=longest).log())
                 admit.copy_(-forget)
 
-    def advance(self, x: Tensor, state: tuple[Tensor, Tensor] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        if x.shape[1] >= _KERNEL_PLACES and kernels.can_replace(self, x):
-            return kernels.lstm(self, x, state)
-        return self(x, state)
+    def advance(self, x: Tensor, state: Any, head: nn.Linear | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        if x.shape[1] >= LANES / (2 if torch.is_grad_enabled() else 4) and x.device.type == "cpu":
+            return recurrent.lstm(self, x, state, head)
+        hidden, state = self(x, state)
+        return head(hidden) if head else hidden, state
 
 
 class LSTMModule(nn.Module):
@@ -45,15 +58,17 @@ class LSTMModule(nn.Module):
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, targets))
 
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        hidden, state = self.core.advance(x, state)
-        return self.head(hidden), state
+        if self.training and torch.is_grad_enabled():
+            hidden, after = self.core.advance(x, state)
+            return self.head(hidden), after
+        return self.core.advance(x, state, cast(nn.Linear, self.head[1]))
 
 
 class LSTM(NetworkEstimator[LSTMSettings]):
     settings_class = LSTMSettings
     search_space: ClassVar = {**NetworkEstimator.search_space, "layers": (1, 2)}
-    block_places = 800
-    block_rows = 32768
+    block_places = 480
+    block_rows = 2**17
 
     @property
     def memory(self) -> None:

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from fluxnets import timeaxis
 from fluxnets.features.spec import FeatureSpec, expand, is_remembered, memory_of
-from fluxnets.models import kernels
 from fluxnets.models.corpus import Corpus
+from fluxnets.models.cpu import feedforward
+from fluxnets.models.cpu.buffers import can_replace
 from fluxnets.models.days import DayWindows, fold
 from fluxnets.models.energy import Energy
 from fluxnets.models.lstm import LSTMCore
@@ -87,8 +88,8 @@ class MultiscaleModule(nn.Module):
 
     def steps(self, x: Tensor, modulation: Tensor) -> Tensor:
         """Scaled targets of single steps, given what the days before each have left."""
-        if kernels.can_replace(self, x) and x.ndim == 4:
-            y = kernels.modulated(x, self.hourly, modulation[:, 0], (self.first, self.second, self.head))
+        if can_replace(x) and x.ndim == 4:
+            y = feedforward.modulated(x, self.hourly, modulation[:, 0], (self.first, self.second, self.head))
         else:
             scale, shift = modulation.chunk(2, dim=-1)
             y = self.head(self.second(torch.addcmul(shift, self.first(x[..., self.hourly]), 1 + scale).relu_()).relu_())
@@ -125,7 +126,7 @@ class MultiscaleModule(nn.Module):
 class Multiscale(NetworkEstimator[MultiscaleSettings]):
     settings_class = MultiscaleSettings
     search_space: ClassVar = {**NetworkEstimator.search_space, "width": (16, 32, 64), "noise": (0, 0.1, 0.2)}
-    block_places = 800
+    block_places = 816
     block_rows = 2**17
 
     @classmethod
@@ -168,9 +169,9 @@ class Multiscale(NetworkEstimator[MultiscaleSettings]):
         if context is not None:
             offset = self.settings.noise * torch.randn_like(scored[0])
             with torch.no_grad():
-                state = (offset, *network.core(context + offset)[1])
+                state = (offset, *network.core.advance(context + offset, None)[1])
         assert state
-        hidden, memory = network.core(scored + state[0], state[1:])
+        hidden, memory = network.core.advance(scored + state[0], state[1:])
         before = hidden[yesterday, torch.arange(len(x), device=x.device)[:, None]]
         return masked_mse(network.steps(x, network.modulation(network.dropout(before))), y, weights), (
             state[0],

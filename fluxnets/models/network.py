@@ -145,10 +145,9 @@ class NetworkEstimator(Estimator[OwnSettings]):
     def _in_blocks(self, advance: Callable[[Tensor, Any], tuple[Any, Any]], x: Any, state: Any) -> tuple[Any, Any]:
         steps, places = x.shape[:2]
         on_cpu = self.device == "cpu"
-        blocks = -(-places // self.block_places) if on_cpu else 1
-        width = -(-places // blocks)
+        width = min(places, self.block_places) if on_cpu else places
         length = min(max(1, (self.block_rows if on_cpu else _GPU_ROWS) // width), _LONGEST_CALL)
-        states = list(state or [None] * blocks)
+        states = list(state or [None] * -(-places // width))
         cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
         # Cores are used by running tasks side by side. Threads that meet after every small operation gain little,
         # and on a busy machine they wait for each other a hundred times as long as they work.

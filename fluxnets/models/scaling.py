@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numba
 import numpy as np
 
 from fluxnets.errors import UserError, listing
@@ -34,11 +35,24 @@ class Scaling:
     def features(self, x: np.ndarray) -> np.ndarray:
         return (x - self.x_mean) * self.x_gain
 
+    def gather(self, x: np.ndarray, y: np.ndarray, rows: np.ndarray, x_out: np.ndarray, y_out: np.ndarray) -> None:
+        """Write the scaled `rows` of `x` and `y` to the outputs, in one pass."""
+        _gather(x, rows, self.x_mean, self.x_gain, x_out)
+        _gather(y, rows, self.y_mean, 1 / self.y_spread, y_out)
+
     def targets(self, y: np.ndarray) -> np.ndarray:
         return (y - self.y_mean) / self.y_spread
 
     def restore(self, scaled: np.ndarray) -> np.ndarray:
         return scaled * self.y_spread + self.y_mean
+
+
+@numba.njit(cache=True, nogil=True)
+def _gather(values: np.ndarray, rows: np.ndarray, mean: np.ndarray, gain: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = np.uintp(rows[i])
+        for j in range(np.uintp(len(mean))):
+            out[i, j] = (values[row, j] - mean[j]) * gain[j]
 
 
 def _pooled(moments: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """One tower as a model sees it: gap-free features with their spin-up, and the targets that count."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -64,6 +64,10 @@ class SiteData:
     def counted(self) -> np.ndarray:
         """The rows of `x` and `y` with at least one target."""
         return np.flatnonzero(~np.isnan(self.y).all(axis=1)).astype(np.int32)
+
+    def until(self, stop: int) -> "SiteData":
+        """The rows before `stop`."""
+        return replace(self, x=self.x[:stop], y=self.y[:stop], real=self.real[: stop - self.lead])
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:

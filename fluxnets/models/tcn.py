@@ -7,6 +7,9 @@ from einops import rearrange
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from fluxnets.models.cpu import feedforward
+from fluxnets.models.cpu.buffers import can_replace
+from fluxnets.models.cpu.matmul import LANES
 from fluxnets.models.network import NetworkEstimator, NetworkSettings
 
 
@@ -44,6 +47,8 @@ class TCNModule(nn.Module):
         self.head = nn.Linear(width, targets)
 
     def forward(self, x: Tensor, state: tuple[Tensor, ...] | None = None) -> tuple[Tensor, tuple[Tensor, ...]]:
+        if not self.training and x.shape[1] >= LANES / 2 and can_replace(x):
+            return feedforward.tcn(self.encoder, self.core, self.head, x, state)
         x = skip = self.encoder(x)
         histories = []
         for number, convolution in enumerate(self.core):
@@ -59,8 +64,8 @@ class TCNModule(nn.Module):
 class TCN(NetworkEstimator[TCNSettings]):
     settings_class = TCNSettings
     search_space: ClassVar = {**NetworkEstimator.search_space, "kernel": (4, 8, 16), "blocks": (3, 4, 5)}
-    block_places = 16
-    block_rows = 4096
+    block_places = 240
+    block_rows = 2**18
 
     @property
     def receptive_field(self) -> int:

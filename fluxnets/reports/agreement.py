@@ -49,7 +49,7 @@ def in_extremes(cohort: Cohort) -> Iterator[Block]:
     if sums.empty:
         return
     lacking = [
-        f" No site has {name}, so {kind} is left out."
+        f" The towers had no {name} when the run was scored, so {kind} is left out."
         for kind, name in EXTREMES.items()
         if kind not in set(sums["condition"])
     ]
@@ -105,14 +105,14 @@ def _taylor(cohort: Cohort, table: pd.DataFrame, by: str) -> Figure:
     groups = list(table.groupby(by, sort=False))
     columns = len(groups) if len(groups) <= 4 else 3
     legend_rows = -(-len(cohort.records) // 3)
-    figure = new_figure(2.6 * -(-len(groups) // columns) + 0.2 * legend_rows)
+    figure = new_figure(3.1 * -(-len(groups) // columns) + 0.2 * legend_rows)
     reach = float(np.clip(table["nsd"].max() * 1.1, 1.25, 3)) if table["nsd"].notna().any() else 1.25
     for number, (title, rows) in enumerate(groups, 1):
         axis = figure.add_subplot(-(-len(groups) // columns), columns, number, projection="polar")
         _frame(
             axis, reach, [0, 0.4, 0.6, 0.8, 0.9, 0.95, 0.99] if not (rows["r"] < 0).any() else [-0.9, -0.5, 0, 0.5, 0.9]
         )
-        axis.set_title(str(title), y=1.08)
+        axis.set_title(str(title), y=1.04)
         found = rows.set_index(_RUN).reindex([(one.model, one.features) for one in cohort.records])
         points = [
             axis.plot(np.arccos(r), min(nsd, reach), linestyle="", markersize=4.5, clip_on=False, **look(n))[0]

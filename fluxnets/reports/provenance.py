@@ -23,8 +23,9 @@ def runs_and_splits(records: Sequence[Record]) -> Iterator[Block]:
     labels = np.array([record.label for record in records])
     if (in_time := table["held out"] != "sites").any():
         yield Caution(
-            f"{_which(labels, in_time)}: the split holds out years or steps, so a model has learnt from the sites it "
-            "is tested on. That flatters the scores: they do not show skill at new places, which upscaling needs."
+            f"{'At seen sites' if not in_time.all() else 'All runs'}: the split holds out years or steps, "
+            "so a model has learnt from the sites it is tested on. That flatters the scores: they do not "
+            "show skill at new places, which upscaling needs."
         )
     else:
         yield "Whole sites are held out: every prediction comes from a model that did not learn from that site."

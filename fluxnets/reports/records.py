@@ -129,10 +129,8 @@ def _feature_labels(runs: Sequence[Run]) -> list[str]:
     if max(len("+".join(own)) for own in sets) <= _LONGEST_LABEL:
         return ["+".join(own) for own in sets]
     common = set(sets[0]).intersection(*sets)
-    return [
-        "+".join([name for name in own if name not in common] + [f"{len(common)} shared"] * bool(common))
-        for own in sets
-    ]
+    rests = ["+".join(name for name in own if name not in common) for own in sets]
+    return [rest + "+…" * bool(common) if rest else f"{len(common)} features" for rest in rests]
 
 
 def shared_steps(records: Sequence[Record], target: str, site: str) -> Steps:

@@ -66,7 +66,11 @@ def _draw_scales(cohort: Cohort) -> Figure:
             axis.fill_between(own["x"], own["low"], own["high"], color=colour, alpha=0.15, linewidth=0)
             axis.vlines(own["x"], own["low"], own["high"], color=colour, alpha=0.4, linewidth=4)
             axis.plot(own["x"], own["nse"], **look(number), markersize=4.5, linewidth=1.3, label=short(str(model)))
-        axis.set_xticks(range(len(sets)), [wrapped(name, max(6, 36 // len(sets))) for name in sets], fontsize=8)
+        axis.set_xticks(
+            range(len(sets)),
+            [wrapped(name, max(6, (36 if len(sets) < 7 else 130) // len(sets))) for name in sets],
+            fontsize=8,
+        )
         axis.set(title=f"{scale} ({rows['sites'].iloc[0]} sites)", xlim=(-0.5, len(sets) - 0.5))
         axis.set_ylabel("NSE of site means" if scale == SPATIAL else "Median NSE")
         axis.grid(axis="y")

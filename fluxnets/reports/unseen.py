@@ -7,6 +7,7 @@ import pandas as pd
 
 from fluxnets import timeaxis
 from fluxnets.evaluation.metrics import compare
+from fluxnets.evaluation.scores import medians
 from fluxnets.reports.drawing import look, new_figure, short, unit_of
 from fluxnets.reports.page import Block, Chart, Table
 from fluxnets.reports.records import Record, read_site_table
@@ -26,15 +27,18 @@ def twins(records: Sequence[Record], target: str) -> list[tuple[Record, Record]]
 
 
 def remainder(pairs: Sequence[tuple[Record, Record]], target: str) -> Iterator[Block]:
-    table = pd.concat([_sites(seen, unseen, target) for seen, unseen in pairs], ignore_index=True)
+    best_seen = min(
+        (seen for seen, _ in pairs), key=lambda one: medians(one.scores).groupby("target")["rmse"].first()[target]
+    )
+    table = pd.concat([_sites(seen, unseen, best_seen, target) for seen, unseen in pairs], ignore_index=True)
     if table.empty:
         return
     unit, runs = unit_of_sum(target)[1].replace("m-2", "m⁻²"), table.groupby(["model", "features"], sort=False)
     yield (
         "The RMSE with a site's other data at hand stands for the error that no model avoids. The remainder is what "
         "is added when the site is left out. A year's reference sum is of its observations, with the gaps filled by "
-        f"the model that knew the site; the bias, in {unit}, and the correlation over {_FEWEST_YEARS} years or more "
-        "are those of the model that did not. A site without night-time values has no sums."
+        f"the best model that knew the site; the bias, in {unit}, and the correlation over {_FEWEST_YEARS} years or "
+        "more are those of the model that did not. A site without night-time values has no sums."
     )
     summary = runs[["rmse_seen", "rmse_unseen", "remainder", "annual_bias"]].mean()
     summary = summary.assign(
@@ -55,7 +59,7 @@ def remainder(pairs: Sequence[tuple[Record, Record]], target: str) -> Iterator[B
     yield Table(f"{target} unseen sites", "Each site.", table, folded="Each site")
 
 
-def _sites(seen: Record, unseen: Record, target: str) -> pd.DataFrame:
+def _sites(seen: Record, unseen: Record, filler: Record, target: str) -> pd.DataFrame:
     counts, rows = read_site_table(seen.run.path / "sites.csv").set_index("site"), []
     has_nights = counts[f"night_{target}"] >= LEAST_NIGHT_SHARE * counts[f"n_{target}"]
     for site in seen.sites.index.intersection(unseen.sites.index):
@@ -66,8 +70,10 @@ def _sites(seen: Record, unseen: Record, target: str) -> pd.DataFrame:
             or not (known := np.isfinite(observed + near + far)).any()
         ):
             continue
+        is_alike = site in filler.sites.index and filler.config["towers"] == seen.config["towers"]
+        filling = filler.predicted(target, site) if is_alike else near
         errors = [compare(observed[known], predicted[known]).rmse for predicted in (near, far)]
-        sums = _annual_sums(seen, target, observed, near, far)[
+        sums = _annual_sums(seen, target, observed, filling, far)[
             :, : None if has_nights[site] or not timeaxis.is_subdaily(seen.step) else 0
         ]
         annual = compare(*sums)

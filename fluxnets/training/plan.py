@@ -13,6 +13,7 @@ from fluxnets.runs.folder import Run
 from fluxnets.tasklist import Task, TaskList
 from fluxnets.training.config import TrainSettings
 from fluxnets.training.setups import STAGES, Setup, expand, find_data
+from fluxnets.training.survey import describe_left_out
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ class Plan:
             setups[name].check()
         if skipped and not setups:
             raise next(iter(skipped.values()))
+        for text in filter(None, dict.fromkeys(describe_left_out(found.table) for found, _ in data.values())):
+            log.warning(text)
         for variable in dict.fromkeys(error.args[1] for error in skipped.values()):
             names = [name for name, error in skipped.items() if error.args[1] == variable]
             log.warning("Skipped, since no site has %s: %s", variable, listing(names, 40))

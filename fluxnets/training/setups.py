@@ -1,7 +1,6 @@
 """A setup is one model on one feature set: its run folder, data, split, trials and tasks."""
 
 import itertools
-import logging
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +18,6 @@ from fluxnets.training.config import SweepSettings, TrainSettings
 from fluxnets.training.splits import Split, make_split
 from fluxnets.training.survey import Survey, describe_left_out, survey
 
-log = logging.getLogger(__name__)
 _LONGEST_NAME = 80  # of a folder; beyond it, a hash stands for the features
 STAGES = ("search", "folds", "scoring")
 
@@ -55,8 +53,6 @@ def find_data(config: TrainSettings) -> tuple[Survey, Split]:
         split = make_split(found.corpus, found.corpus.store.sites.loc[found.table.index], config.split)
     except UserError as error:
         raise UserError(f"{error} {left_out}".strip()) from error
-    if left_out:
-        log.warning(left_out)
     return found, split
 
 

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fluxnets.models import kernels
 from fluxnets.models.bundle import Bundle
-from fluxnets.models.fcn import FCNModule
 from fluxnets.models.network import masked_mse
 from tests.support import MODELS
 
@@ -68,25 +66,6 @@ def test_the_tcn_sees_exactly_its_receptive_field(trained):
     moved[10] = features(tcn, 1, 200, seed=5)
     reached = np.flatnonzero((tcn.stream(moved)[0] != tcn.stream(x)[0]).any(axis=(1, 2)))
     assert (reached[0], reached[-1]) == (10, 10 + 28)
-
-
-@pytest.mark.parametrize("onednn", [True, False])
-@pytest.mark.parametrize(("width", "layers", "gain"), [(64, 1, 1), (21, 2, 1), (32, 1, 50)])
-def test_the_lstm_kernel_matches_torch(width, layers, gain, onednn, monkeypatch):
-    monkeypatch.setattr(kernels, "_ONEDNN", onednn and torch.backends.mkldnn.is_available())
-    torch.manual_seed(0)
-    module, x = torch.nn.LSTM(5, width, layers), gain * torch.randn(300, 70, 5)
-    state = tuple(torch.randn(2, layers, 70, width))
-    with torch.no_grad():
-        torch.testing.assert_close(kernels.lstm(module, x, state), module(x, state), atol=3e-5, rtol=1e-5)
-
-
-def test_the_fcn_kernel_matches_torch():
-    torch.manual_seed(0)
-    module, x = FCNModule(5, 2, 48, 3, 0.0).eval(), torch.randn(30, 70, 5)
-    expected = module(x)[0].detach()
-    with torch.no_grad():
-        torch.testing.assert_close(module(x)[0], expected)
 
 
 def test_the_loss_weighs_targets_alike_and_ignores_missing_values():

@@ -1,0 +1,90 @@
+"""Upscaling with `xarray.interp`, stock torch modules, `resample` and `to_zarr`.
+
+    python -m benchmarks.baselines.plain_upscaling RUN FORCING OUT CELLS STEPS NORTH
+
+A call of a module takes `CELLS` by `STEPS`. Only the formula for potential radiation is borrowed from fluxnets.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import xarray as xr
+from safetensors.torch import load_file
+
+from benchmarks.baselines.networks import FCN, LSTM, TCN
+from fluxnets.physics import potential_radiation
+
+_STRIP_CELLS = 1024
+
+
+class Member:
+    def __init__(self, folder: Path, device: str = "cpu") -> None:
+        bundle = json.loads((folder / "bundle.json").read_text())
+        own, self.features = bundle["settings"], bundle["features"]["names"]
+        kind, keys = {"lstm": (LSTM, ["layers"]), "tcn": (TCN, ["kernel", "blocks"]), "fcn": (FCN, ["layers"])}[
+            bundle["model"]
+        ]
+        self.network = kind(len(self.features), own["width"], *(own[key] for key in keys)).to(device)
+        weights = load_file(folder / "weights.safetensors")
+        self.network.load_state_dict(
+            {k.replace("head.1", "head"): v.squeeze(-1) if v.ndim == 4 else v for k, v in weights.items()}
+        )
+        if kind is LSTM:
+            self.network.core.batch_first = False  # spares it a copy
+        self.reach = (bundle["receptive_field"] or 1) - 1
+        self.scaling = {name: torch.tensor(values, device=device) for name, values in bundle["scaling"].items()}
+
+    @torch.inference_mode()
+    def __call__(self, x: torch.Tensor, cells: int, steps: int, spin_up: bool = True) -> torch.Tensor:
+        """`(time, cell)` from `(time, cell, feature)`. The year is its own spin-up."""
+        x = (x - self.scaling["x_mean"]) * self.scaling["x_gain"]
+        y = torch.cat([self._through_time(part, steps, spin_up) for part in x.split(cells, dim=1)], dim=1)
+        return y[..., 0] * self.scaling["y_spread"] + self.scaling["y_mean"]
+
+    def _through_time(self, x: torch.Tensor, steps: int, spin_up: bool) -> torch.Tensor:
+        network, parts, state = self.network, [], None
+        if isinstance(network, FCN):
+            return torch.cat([network(part) for part in x.split(steps)])
+        if isinstance(network, TCN):
+            x = torch.cat([x[-self.reach :], x]).transpose(0, 1)
+            pieces = (x[:, start : start + steps + self.reach] for start in range(0, x.shape[1] - self.reach, steps))
+            return torch.cat([network(piece)[:, self.reach :] for piece in pieces], dim=1).transpose(0, 1)
+        for part in x.split(steps) if spin_up else ():
+            state = network.core(part, state)[1]
+        for part in x.split(steps):
+            hidden, state = network.core(part, state)
+            parts.append(network.head(hidden))
+        return torch.cat(parts)
+
+
+def upscale(run: Path, forcing: Path, out: Path, cells: int, steps: int, north: float, device: str = "cpu") -> None:
+    members = [Member(folder, device) for folder in sorted((run / "members").iterdir()) if folder.name.isdigit()]
+    met, cover = (xr.open_zarr(forcing, group=name, chunks=None).load() for name in ("met", "landcover"))
+    land = ~cover["igbp"].sel(lat=slice(None, north)).isin([0, 15, 255])
+    start = (met["time"].values[0] - np.datetime64("1970")) / np.timedelta64(1, "h")
+    rows, strips = max(1, max(cells, _STRIP_CELLS) // land.sizes["lon"]), []
+    for top in range(0, land.sizes["lat"], rows):
+        strip = land[top : top + rows]
+        fine = met.interp(lat=strip["lat"], lon=strip["lon"]).stack(cell=["lat", "lon"]).isel(cell=strip.values.ravel())
+        sun = potential_radiation(start + np.arange(-1, met.sizes["time"] + 1), fine["lat"].values, fine["lon"].values)
+        columns = {
+            "SW_IN_POT": sun[1:],
+            "dSW_IN_POT": np.diff(sun, axis=0),
+            **{name: fine[name].values for name in met},
+        }
+        x = torch.from_numpy(np.stack([columns[name] for name in members[0].features], axis=-1, dtype=np.float32)).to(
+            device
+        )
+        y = torch.stack([member(x, cells, steps) for member in members]).cpu().numpy()
+        hourly = xr.DataArray(y, fine.coords, ["member", "time", "cell"])
+        strips.append((24 * hourly.resample(time="MS").mean(skipna=False)).unstack("cell").reindex_like(strip))
+    monthly = xr.concat(strips, "lat")
+    spread = abs(monthly - monthly.median("member")).median("member")
+    xr.Dataset({"ET_members": monthly, "ET": monthly.mean("member"), "ET_mad": spread}).to_zarr(out, zarr_format=2)
+
+
+if __name__ == "__main__":
+    upscale(*map(Path, sys.argv[1:4]), int(sys.argv[4]), int(sys.argv[5]), float(sys.argv[6]))

@@ -1,0 +1,95 @@
+"""The time that a fit takes to reach a baseline's best validation loss, on the first fold of the 72 towers.
+
+All fits have one thread, as when folds fill a machine's cores, and are timed in processor seconds. The baselines'
+clocks stop for validation; ours does not.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import ROOT, Bench, Result
+from fluxnets.models.estimator import Fit, find, model_settings
+from fluxnets.models.scaling import Scaling
+from fluxnets.training.config import read_settings
+from fluxnets.training.setups import find_data
+
+TARGETS = {"lstm": 5, "tcn": 3, "fcn": 3}
+
+
+class _Reached(Exception):
+    pass
+
+
+def first_fold(bench: Bench) -> dict:
+    config = read_settings([{"towers": bench.towers("wide"), "run": "unused", "features": ["met", "prec", "EVI"]}])
+    survey, split = find_data(config)
+    return {role: split.part(survey.corpus, 0, role) for role in ("train", "valid")}
+
+
+def export(parts: dict, file: Path) -> None:
+    """The very numbers that our fits see."""
+    scaling, arrays = Scaling.of(parts["train"]), {}
+    for role, corpus in parts.items():
+        for data in corpus:
+            arrays |= {
+                f"x-{role}-{data.name}": scaling.features(data.x),
+                f"y-{role}-{data.name}": scaling.targets(data.y),
+            }
+    np.savez(file, **arrays)
+
+
+def baseline(bench: Bench, loop: str, model: str) -> list[tuple[float, float]]:
+    """For each seed, the best validation loss and the seconds until then."""
+    folder, python = bench.folder / f"{loop}-{model}", sys.executable
+    if not (folder / "tuned.json").exists():
+        if loop == "neuralhydrology":
+            python = str(bench.folder / "neuralhydrology" / "bin" / "python")
+            subprocess.run([sys.executable, "-m", "venv", bench.folder / "neuralhydrology"], check=True)
+            subprocess.run([python, "-m", "pip", "install", "--quiet", "neuralhydrology==1.13.0"], check=True)
+        command = [python, "-m", f"benchmarks.baselines.{loop}_loop", bench.folder / "sites.npz", model, folder]
+        subprocess.run(command, cwd=ROOT, check=True)
+    curves = json.loads((folder / "tuned.json").read_text())["curves"]
+    return [min((loss, seconds) for seconds, loss in curve) for curve in curves]
+
+
+def ours(parts: dict, model: str, seed: int, goal: float) -> list[tuple[float, float]]:
+    """Seconds and validation loss of a default fit, until it reaches `goal` or stops."""
+    train, curve, started = parts["train"], [], time.process_time()
+
+    def record(step: int, train_loss: float, valid_loss: float) -> None:
+        curve.append((time.process_time() - started, valid_loss))
+        if valid_loss <= goal:
+            raise _Reached
+
+    estimator = find(model)(model_settings({"name": model}), train.spec, train.targets, Scaling.of(train))
+    with tempfile.TemporaryDirectory() as scratch, suppress(_Reached):
+        estimator.fit(train, parts["valid"], Fit(seed, Path(scratch), record))
+    return curve
+
+
+def run(bench: Bench) -> Iterator[Result]:
+    import fluxnets.models.fitting  # noqa: F401  the baselines are not charged for importing Lightning either
+
+    parts = first_fold(bench)
+    export(parts, bench.folder / "sites.npz")
+    for model, target in TARGETS.items():
+        peers = {loop: baseline(bench, loop, model) for loop in ["lightning", *["neuralhydrology"] * (model == "lstm")]}
+        seeds = list(enumerate(zip(*peers.values(), strict=True)))
+        curves = [ours(parts, model, seed, min(loss for loss, _ in bests)) for seed, bests in seeds]
+        for loop, bests in peers.items():
+            pairs = [
+                (seconds, next((spent for spent, own in curve if own <= loss), np.inf))
+                for (loss, seconds), curve in zip(bests, curves, strict=True)
+            ]
+            detail = "; ".join(
+                f"{b[0]:.4f} in {a:.0f} s against {o:.1f} s" for b, (a, o) in zip(bests, pairs, strict=True)
+            )
+            yield Result(f"training {model}, against {loop}", np.median([a / o for a, o in pairs]), target, detail)

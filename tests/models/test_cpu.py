@@ -1,0 +1,89 @@
+"""Each CPU kernel against the torch module that it stands for. With gradients on, the modules take no kernel."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from fluxnets.models.cpu import recurrent
+from fluxnets.models.fcn import FCNModule
+from fluxnets.models.tcn import TCNModule
+
+LSTMS = [(5, 64, 1, 1, 70), (30, 21, 3, 1, 13), (5, 32, 1, 50, 48), (1, 1, 2, 1, 1)]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(("features", "width", "layers", "gain", "places"), LSTMS)
+def test_the_lstm(features, width, layers, gain, places):
+    module, head, x = (
+        torch.nn.LSTM(features, width, layers),
+        torch.nn.Linear(width, 5),
+        gain * torch.randn(300, places, features),
+    )
+    state = tuple(torch.randn(2, layers, places, width))
+    with torch.no_grad():
+        expected = module(x, state)
+        torch.testing.assert_close(recurrent.lstm(module, x, state), expected, atol=3e-5, rtol=1e-5)
+        torch.testing.assert_close(recurrent.lstm(module, x, state, head)[0], head(expected[0]), atol=3e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("features", "width", "layers", "gain", "places"), LSTMS)
+def test_the_lstm_s_gradients(features, width, layers, gain, places):
+    module, x = torch.nn.LSTM(features, width, layers), (gain * torch.randn(80, places, features)).requires_grad_()
+    state, weights = tuple(torch.randn(2, layers, places, width)), torch.randn(80, places, width)
+    (y, after), (expected, expected_after) = recurrent.lstm(module, x, state), module(x, state)
+    torch.testing.assert_close(after, expected_after, atol=3e-5, rtol=1e-5)
+    both = (torch.autograd.grad((weights * one).sum(), [x, *module.parameters()]) for one in (y, expected))
+    for ours, theirs in zip(*both, strict=True):
+        torch.testing.assert_close(ours, theirs, atol=3e-5 * float(theirs.abs().max()), rtol=0)
+
+
+def neighbours(steps, places, features):
+    """Places so alike that a ReLU shuts many units for all of them."""
+    return torch.randn(steps, 1, features) + 0.02 * torch.randn(steps, places, features)
+
+
+@pytest.mark.parametrize(("features", "targets", "width", "layers"), [(5, 2, 48, 3), (40, 9, 7, 1), (1, 1, 1, 2)])
+@pytest.mark.parametrize("make", [torch.randn, neighbours])
+def test_the_fcn(features, targets, width, layers, make):
+    module, x = FCNModule(features, targets, width, layers, 0.0).eval(), make(31, 71, features)
+    x[3, 4, 0] = torch.nan
+    expected = module(x)[0].detach()
+    with torch.no_grad():
+        torch.testing.assert_close(module(x)[0], expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("features", "targets", "width", "kernel", "blocks"), [(5, 2, 32, 4, 5), (40, 9, 7, 2, 1), (3, 1, 10, 16, 2)]
+)
+@pytest.mark.parametrize("make", [torch.randn, neighbours])
+def test_the_tcn(features, targets, width, kernel, blocks, make):
+    module, x = TCNModule(features, targets, width, kernel, blocks, 0.0).eval(), make(250, 53, features)
+    expected = module(x)[0].detach()
+    with torch.no_grad():
+        first, state = module(x[:77])
+        for _ in range(2):  # a state can be used again
+            torch.testing.assert_close(torch.cat([first, module(x[77:], state)[0]]), expected)
+
+
+def test_the_kernels_at_the_vector_width_that_this_processor_lacks(tmp_path):
+    """LLVM splits or joins the vectors, so AVX-512's tiles are checked anywhere, and AVX2's too."""
+    script = (
+        "import llvmlite.binding as b, numba, pytest, sys; numba.njit(lambda: 0)(); real = b.get_host_cpu_features;"
+        "b.get_host_cpu_features = lambda: {'avx512f': not real().get('avx512f')};"
+        "import fluxnets.models.cpu.matmul; b.get_host_cpu_features = real;"
+        f"sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'not vector_width', {__file__!r}]))"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", script],
+        env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout
