@@ -1,21 +1,18 @@
 """Upscale two days of SIMULATED 0.25° weather over the globe, in shards; then time a region at ten times the size.
 
-    python benchmarks/globe.py RUN LAND_COVER.nc FOLDER [--land-fraction FILE]
+    python -m benchmarks.globe RUN LAND_COVER.nc FOLDER [--land-fraction FILE]
 
 RUN must need no spin-up (linear, xgboost or fcn), and only `met`, `prec` and `pft`.
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
+from benchmarks.harness import command
 from fluxnets import physics, storage, tasks, timeaxis
 
 
@@ -45,21 +42,11 @@ def write_weather(path: Path, lat: np.ndarray, lon: np.ndarray, hours: int) -> P
     return path
 
 
-def measure(*arguments: object) -> tuple[float, float]:
-    """Seconds and peak memory in MB of one fluxnets command."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "fluxnets", *map(str, arguments)])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"fluxnets {arguments[0]} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
-
-
 def forcing(folder: Path, name: str, maps: list[Path], lat: np.ndarray, lon: np.ndarray, hours: int) -> Path:
     # In a process of its own, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as pool:
         weather = pool.submit(write_weather, folder / f"simulated_{name}.nc", lat, lon, hours).result()
-    seconds, memory = measure("forcing", weather, *maps, "--out", folder / f"{name}.zarr", "--workers", 1)
+    seconds, memory = command("forcing", weather, *maps, "--out", folder / f"{name}.zarr", "--workers", 1)
     print(f"forcing, {name}: {seconds:.1f} s, {memory:.0f} MB")
     return folder / f"{name}.zarr"
 
@@ -67,8 +54,8 @@ def forcing(folder: Path, name: str, maps: list[Path], lat: np.ndarray, lon: np.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("run", "land_cover", "folder"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--land-fraction", type=Path)
+        parser.add_argument(name, type=lambda text: Path(text).absolute())
+    parser.add_argument("--land-fraction", type=lambda text: Path(text).absolute())
     parser.add_argument("--only", choices=["globe", "scaling"])
     given = parser.parse_args()
     given.folder.mkdir(parents=True)
@@ -76,7 +63,7 @@ def main() -> None:
 
     def upscale(store: Path, name: str, *options: object) -> tuple[float, float]:
         out = given.folder / f"product_{name}.zarr"
-        return measure("upscale", given.run, "--forcing", store, "--out", out, "--workers", 1, *options)
+        return command("upscale", given.run, "--forcing", store, "--out", out, "--workers", 1, *options)
 
     if given.only != "scaling":
         store = forcing(given.folder, "globe", maps, np.linspace(90, -90, 721), np.arange(1440) / 4, 48)

@@ -1,11 +1,8 @@
-"""Time `ingest` on generated full-size FLUXNET zips, beside a plain pandas loop, and at ten times the sites.
+"""Time `ingest` on generated full-size FLUXNET zips, beside a plain pandas loop.
 
-    python benchmarks/ingest.py [--sites 20] [--many 200] [--dir FOLDER]
-
-Each run has its own process, and includes its imports. The default sizes need about 5 GB of disk.
+Each run has its own process, and includes its imports.
 """
 
-import argparse
 import multiprocessing
 import os
 import resource
@@ -13,14 +10,17 @@ import shutil
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.harness import Bench, Result
+
 LAT, LON, UTC_OFFSET = 47.0, 8.0, 1
+SITES = 20
 MEMBER = "FLX_FLUXNET2015_FULLSET_HH_2005-2014_1-4.csv"  # without a site, which each link to the zip names
 # The mean and spread of each column that is read.
 DRIVERS = {"TA": (10, 8), "VPD": (8, 2), "PA": (96, 1), "WS": (4, 1), "LW_IN": (320, 30), "P": (0.1, 0.02)}
@@ -105,30 +105,18 @@ def measure(work: Callable[[Path, Path], None], folder: Path) -> tuple[float, fl
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--sites", type=int, default=20)
-    parser.add_argument("--many", type=int, default=200, help="0 leaves the large run out")
-    parser.add_argument("--dir", type=Path, help="where to make the temporary folder")
-    options = parser.parse_args()
+def run(bench: Bench) -> Iterator[Result]:
     with (
-        tempfile.TemporaryDirectory(dir=options.dir) as scratch,
+        tempfile.TemporaryDirectory(dir=bench.folder) as scratch,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh,
     ):
         original = Path(scratch, "original.zip")
         fresh.submit(write_zip, original).result()
-        with zipfile.ZipFile(original) as archive:
-            unpacked = archive.getinfo(MEMBER).file_size
-        print(f"Each zip has {original.stat().st_size / 1e6:.0f} MB, and {unpacked / 1e6:.0f} MB unpacked")
-        folders = {count: downloads(original, count) for count in {options.sites, options.many} - {0}}
-        for work, count in ((pandas_loop, options.sites), (ingest, options.sites), (ingest, options.many)):
-            if count:
-                seconds, peak = fresh.submit(measure, work, folders[count]).result()
-                print(
-                    f"{work.__name__:12}{count:4} zips {seconds:7.1f} s {seconds / count:6.2f} s a zip {peak:6.0f} MB",
-                    flush=True,
-                )
-
-
-if __name__ == "__main__":
-    main()
+        folder = downloads(original, SITES)
+        (theirs, _), (ours, peak) = (fresh.submit(measure, work, folder).result() for work in (pandas_loop, ingest))
+    yield Result(
+        f"ingest of {SITES} zips, against pandas",
+        theirs / ours,
+        2,
+        f"{ours:.1f} s and {peak:.0f} MB against {theirs:.1f} s",
+    )

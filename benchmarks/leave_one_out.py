@@ -1,14 +1,11 @@
 """Leave-one-site-out for 1lin, 2lin and 3km27, on one core: `fluxnets.train` against refitting with scikit-learn.
 
-    python benchmarks/leave_one_out.py TOWERS.zarr FOLDER
-
 fluxnets is timed from the store to finished runs on disk. scikit-learn starts from arrays in memory, clusters once for
 all fluxes, and writes nothing.
 """
 
-import sys
 import time
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -17,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import fluxnets
+from benchmarks.harness import Bench, Result
 from fluxnets import tasks
 from fluxnets.evaluation.metrics import compare
 from fluxnets.runs.folder import Run
@@ -49,11 +47,12 @@ def nse(observed: np.ndarray, predicted: np.ndarray) -> float:
     return compare(observed[known], predicted[known]).nse
 
 
-def main(towers: str, folder: str) -> None:
+def compare_on_one_core(bench: Bench) -> Result:
     tasks.keep_freed_memory()
-    Path(folder).mkdir(parents=True)
+    towers, folder = bench.towers("allhours", "30min"), bench.fresh("leave-one-out")
+    folder.mkdir()
     options = BenchmarkSettings(models=MODELS, workers=1)
-    configs = [one.config for one in hierarchy(TowerStore(towers), Path(folder), options)]
+    configs = [one.config for one in hierarchy(TowerStore(towers), folder, options)]
     started = time.perf_counter()
     runs = [Run(fluxnets.train(config.plain)) for config in configs]
     ours = time.perf_counter() - started
@@ -65,13 +64,14 @@ def main(towers: str, folder: str) -> None:
         predicted.append(refit(x, y, new))
     theirs = time.perf_counter() - started
 
-    print(f"fluxnets {ours:.1f} s, scikit-learn {theirs:.1f} s, ratio {theirs / ours:.1f}")
+    details = [f"{ours:.1f} s against {theirs:.1f} s"]
     for number, (name, run) in enumerate(zip(MODELS, runs, strict=True)):
         own = [nse(one.observed, one.predicted) for one in paired_series(run) if one.target == "LE"]
         plain = [nse(y[:, 0], found[number][:, 0]) for (_, y), found in zip(sites, predicted, strict=True)]
-        print(f"{name}: median NSE for LE {np.median(own):.3f}, with scikit-learn {np.median(plain):.3f}")
+        details.append(f"{name}: median NSE for LE {np.median(own):.3f}, with scikit-learn {np.median(plain):.3f}")
+    return Result("leave-one-site-out, against scikit-learn", theirs / ours, 5, "; ".join(details))
 
 
-if __name__ == "__main__":
+def run(bench: Bench) -> Iterator[Result]:
     with threadpool_limits(1):
-        main(*sys.argv[1:])
+        yield compare_on_one_core(bench)

@@ -26,7 +26,9 @@ STEPS = {"lstm": 190, "tcn": 192, "fcn": 4000}  # whole rounds of windows or row
 def write_towers(folder: Path, sites: int, hours: int) -> None:
     """Sunlight and noise: only the sizes matter."""
     rng, count, classes = np.random.default_rng(0), hours // sites, [own[0] for own in PFTS.values()]
-    table = pd.DataFrame({"SITE_ID": [f"SIM-{n:03}" for n in range(sites)], "LAT": np.linspace(25, 60, sites), "LON": 0})
+    table = pd.DataFrame(
+        {"SITE_ID": [f"SIM-{n:03}" for n in range(sites)], "LAT": np.linspace(25, 60, sites), "LON": 0}
+    )
     table.assign(IGBP=np.resize(classes, sites), UTC_OFFSET=0, SIMULATED=1).to_csv(folder / "sites.csv", index=False)
     edges = timeaxis.edges(first := int(timeaxis.index_of(np.datetime64("2010"), "1h")), first + count, "1h")
     for site, lat in zip(table["SITE_ID"], table["LAT"], strict=True):
@@ -34,7 +36,9 @@ def write_towers(folder: Path, sites: int, hours: int) -> None:
         noise = rng.random((5, count), np.float32)
         columns = {"SW_IN": light, "TA": 5 + light / 50 + noise[0], "VPD": 1 + light / 60, "P": noise[1] ** 20}
         columns |= {"EVI": 0.2 + noise[2] / 3, "NDWI": noise[3] / 3, "LST": 280 + light / 40, "LE": light * noise[4]}
-        pd.DataFrame({"TIMESTAMP_START": timeaxis.to_digits(edges[:-1]), **columns}).to_parquet(folder / f"{site}.parquet")
+        pd.DataFrame({"TIMESTAMP_START": timeaxis.to_digits(edges[:-1]), **columns}).to_parquet(
+            folder / f"{site}.parquet"
+        )
 
 
 def simulated_towers(bench: Bench, sites: int = SITES, hours: int = HOURS) -> Path:

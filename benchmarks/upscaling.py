@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 import fluxnets
 from benchmarks.baselines.plain_upscaling import Member
@@ -27,6 +28,7 @@ _SHORT_FITS: dict[str, dict] = {
     "lstm": {"max_steps": 24, "batch_size": 4},  # its speed does not depend on what it has learnt
     "tcn": {"max_steps": 192},
     "xgboost": {"max_rows": 200_000},
+    "multiscale": {"max_steps": 300},
 }
 SHAPES = {  # cells and steps in a call, of which the baseline gets its best
     "lstm": list(itertools.product((64, 128, 256, 512, 1024), (24, 120))),
@@ -35,17 +37,14 @@ SHAPES = {  # cells and steps in a call, of which the baseline gets its best
 }
 
 
-def ensemble(bench: Bench, model: str, **settings: object) -> Path:
+def ensemble(bench: Bench, model: str) -> Path:
     short = _SHORT_FITS.get(model, {})
-    name = "-".join(["run", model, *map(str, settings.values())])
-    config = {"model": {"name": model, **short, **settings}, "features": FEATURES, "device": "cpu"}
-    return fluxnets.train(config, towers=bench.towers("allhours"), run=bench.folder / name)
+    config = {"model": {"name": model, **short}, "features": FEATURES, "device": "cpu"}
+    return fluxnets.train(config, towers=bench.towers("allhours"), run=bench.folder / f"run-{model}")
 
 
 def matrix_rate() -> float:
     """Operations a second of the best float32 product that numpy or torch gives, on one core times their number."""
-    from threadpoolctl import threadpool_limits
-
     with threadpool_limits(1):
         squares = [
             make(np.ones((n, n), np.float32)) for n in (384, 512, 768, 1024) for make in (np.asarray, torch.tensor)
@@ -53,7 +52,7 @@ def matrix_rate() -> float:
         return tasks.cpu_count() * max(2 * len(a) ** 3 / timed(a.__matmul__, a) for a in squares for _ in range(8))
 
 
-def best_shape(run: Path, model: str, shapes: list[tuple[int, int]], device: str = "cpu") -> tuple[int, int]:
+def best_shape(run: Path, shapes: list[tuple[int, int]], device: str = "cpu") -> tuple[int, int]:
     member = Member(run / "members" / "0", device)
 
     def pace(cells: int, steps: int) -> float:
@@ -63,21 +62,35 @@ def best_shape(run: Path, model: str, shapes: list[tuple[int, int]], device: str
     return min(shapes, key=lambda shape: pace(*shape))
 
 
-def upscale(bench: Bench, run: Path, north: float) -> tuple[float, xr.DataArray]:
-    """Of the cells south of `north`."""
+def upscale(bench: Bench, run: Path) -> tuple[float, xr.DataArray]:
     out, forcing = bench.fresh("product.zarr"), bench.bavaria()
-    command("upscale", run, "--forcing", forcing, "--out", out, "--device", "cpu", "--dry-run")  # compiles
+    command(
+        "upscale",
+        run,
+        "--forcing",
+        forcing,
+        "--out",
+        bench.fresh("warm.zarr"),
+        "--region",
+        47,
+        47.1,
+        10,
+        12,
+        "--period",
+        "2022-01",
+        "2022-01",
+    )  # compiles
     seconds, _ = command(
-        "upscale", run, "--forcing", forcing, "--out", out, "--device", "cpu", "--region", -90, north, -180, 180
+        "upscale", run, "--forcing", forcing, "--out", out, "--device", "cpu", "--region", -90, bench.north, -180, 180
     )
     return seconds, fluxnets.open_product(out)["ET_members"].load()
 
 
-def network(bench: Bench, model: str, north: float = 90) -> Iterator[Result]:
+def network(bench: Bench, model: str) -> Iterator[Result]:
     run, out = ensemble(bench, model), bench.fresh("plain.zarr")
-    ours, members = upscale(bench, run, north)
-    shape = best_shape(run, model, SHAPES[model])
-    theirs, _ = command(run, bench.bavaria(), out, *shape, north, module="benchmarks.baselines.plain_upscaling")
+    ours, members = upscale(bench, run)
+    shape = best_shape(run, SHAPES[model])
+    theirs, _ = command(run, bench.bavaria(), out, *shape, bench.north, module="benchmarks.baselines.plain_upscaling")
     np.testing.assert_allclose(xr.open_zarr(out, chunks=None)["ET_members"], members, atol=1e-3)
     cells = int(members[0, 0].count())
     detail = f"{cells} cells; {ours:.1f} s against {theirs:.1f} s at {shape[0]} cells by {shape[1]} steps"
@@ -90,10 +103,10 @@ def network(bench: Bench, model: str, north: float = 90) -> Iterator[Result]:
     )
 
 
-def trees(bench: Bench, north: float = 90) -> Iterator[Result]:
+def trees(bench: Bench) -> Iterator[Result]:
     """The bare predictions are timed on every eighth day of the same cells, since their cost depends on the rows."""
     run, store = ensemble(bench, "xgboost"), ForcingStore(bench.bavaria())
-    ours, members = upscale(bench, run, north)
+    ours, members = upscale(bench, run)
     lat, lon = (axis.values[members[0, 0].notnull()] for axis in xr.broadcast(members["lat"], members["lon"]))
     estimators, (first, stop) = [bundle.estimator for bundle in Run(run).members()], store.period("1h")
     days = [streaming.Stretch(start, start + 24, -1) for start in range(first, stop, 24 * 8)]
@@ -103,3 +116,18 @@ def trees(bench: Bench, north: float = 90) -> Iterator[Result]:
     bare = sum(timed(booster.inplace_predict, rows) for booster in boosters) * 365 / len(days)
     detail = f"{len(lat)} cells; {ours:.1f} s against {bare:.1f} s"
     yield Result("upscaling xgboost, beyond inplace_predict", 100 * (ours / bare - 1), 15, detail, "%", is_limit=True)
+
+
+def multiscale(bench: Bench) -> Iterator[Result]:
+    """Only the product's hours count for us, though a year of spin-up is played too. The LSTM's input is in memory."""
+    ours, members = upscale(bench, ensemble(bench, "multiscale"))
+    rate, stock = int(members[:, 0].count()) * 8760 / ours, torch.nn.LSTM(len(FEATURES), 128)
+    with torch.inference_mode():
+        inputs = (torch.randn(steps, cells, len(FEATURES)) for steps in (24, 96) for cells in (64, 256, 1024))
+        bare = max(x[..., 0].numel() / timed(stock, x) for x in inputs for _ in range(4))
+    yield Result(
+        "upscaling multiscale, against a bare 128-wide LSTM",
+        rate / bare,
+        10,
+        f"{ours:.1f} s; {rate:.3g} member-cell-hours a second",
+    )

@@ -5,7 +5,7 @@ sweep:
     - linear
     - {name: xgboost, learning_rate: 0.15, patience: 5}
     - {name: fcn, width: 32, layers: 2, max_steps: 900, validate_every: 300}
-    - {name: lstm, width: 32, batch_size: 16, max_steps: 480, validate_every: 240}
+    - {name: lstm, width: 32, batch_size: 16, piece_steps: 365, max_steps: 480, validate_every: 240}
     - {name: tcn, width: 16, batch_size: 8, max_steps: 480, validate_every: 240}
   features:
     - [met]

@@ -2,9 +2,9 @@
 
 import math
 
-import numba
 import numpy as np
 
+from fluxnets.jit import compiled
 from fluxnets.variables import ET_PER_LE
 
 SOLAR_CONSTANT = 1361.0  # W/m² (Kopp and Lean 2011)
@@ -79,7 +79,7 @@ def potential_radiation(utc_hours: np.ndarray, lat: np.ndarray | float, lon: np.
     return _potential_radiation(np.asarray(utc_hours, dtype=np.float64), lat, lon)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def sun_position(utc_hours: float) -> tuple[float, float, float]:
     """Declination, the hour angle at Greenwich (both radians) and irradiance, by the Astronomical Almanac's
     low-precision formulae, which hold to 0.01° from 1950 to 2050."""
@@ -94,7 +94,7 @@ def sun_position(utc_hours: float) -> tuple[float, float, float]:
     return math.asin(math.sin(obliquity) * math.sin(longitude)), hour_angle, SOLAR_CONSTANT / distance**2
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _daylight_integral(a: float, b: float, start: float, stop: float) -> float:
     """The integral of max(0, a + b cos ω) over the hour angle ω."""
     sunset = math.acos(min(1.0, max(-1.0, -a / max(b, 1e-12))))
@@ -106,7 +106,7 @@ def _daylight_integral(a: float, b: float, start: float, stop: float) -> float:
     return total
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _potential_radiation(bounds: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     out = np.zeros((len(bounds) - 1, len(lat)), np.float32)
     sin_lat, cos_lat, sin_lon, cos_lon = np.sin(lat), np.cos(lat), np.sin(lon), np.cos(lon)

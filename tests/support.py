@@ -19,7 +19,7 @@ MODELS = {
     "linear": {},
     "xgboost": {"max_rounds": 12, "depth": 4, "learning_rate": 0.3},
     "fcn": _NETWORK,
-    "lstm": _NETWORK,
+    "lstm": {**_NETWORK, "piece_steps": 365},
     "tcn": {**_NETWORK, "kernel": 3, "blocks": 3},
     "multiscale": {**_NETWORK, "hourly_width": 6},
 }

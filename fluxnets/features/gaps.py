@@ -2,11 +2,11 @@
 
 import math
 
-import numba
 import numpy as np
 
 from fluxnets import timeaxis
 from fluxnets.features.kernels import NUMBA, Array, Kernels
+from fluxnets.jit import compiled
 from fluxnets.variables import SATELLITE_GAP_DAYS, SATELLITE_HOLD_DAYS, describe
 
 _SHORT_HOURS = 3  # longer than this, a straight line misses the daily cycle
@@ -43,7 +43,7 @@ def fill_with_climatology(x: np.ndarray, first: int, step: str) -> None:
     _fill_with_means(x, month, index % per_day, per_day)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _fill_with_means(x: np.ndarray, month: np.ndarray, slot: np.ndarray, slots: int) -> None:
     for f in range(x.shape[1]):
         sums, counts = np.zeros((12, slots)), np.zeros((12, slots))

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
 from fluxnets import physics
+from fluxnets.jit import compiled
 
 Array = Any  # a numpy array here, and a subclass's own kind of array there
 
@@ -50,7 +50,7 @@ class Kernels:
 NUMBA = Kernels()
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _bridge(values: np.ndarray, longest: int, hold: int) -> np.ndarray:
     out = values.copy()
     steps, places = values.shape
@@ -73,7 +73,7 @@ def _bridge(values: np.ndarray, longest: int, hold: int) -> np.ndarray:
     return out
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _period_means(
     values: np.ndarray, middle: np.ndarray, shift: np.ndarray, period_of: np.ndarray, share: float
 ) -> np.ndarray:
@@ -89,7 +89,7 @@ def _period_means(
     return np.where((known >= share * total) & (known > 0), sums / np.maximum(known, 1), np.nan).astype(np.float32)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _look_up(values: np.ndarray, middle: np.ndarray, shift: np.ndarray, period_of: np.ndarray) -> np.ndarray:
     out = np.full((len(middle), values.shape[1]), np.nan, np.float32)
     for t in range(len(middle)):

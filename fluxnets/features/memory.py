@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-import numba
 import numpy as np
 
 from fluxnets import physics
 from fluxnets.features.spec import DEFICITS, FeatureSpec, averaged, deficit_drivers, windowed
+from fluxnets.jit import compiled
 from fluxnets.timeaxis import HOURS
 
 State = tuple[np.ndarray, ...]
@@ -50,7 +50,7 @@ def _windows(spec: FeatureSpec, x: np.ndarray, histories: State) -> list[np.ndar
     return kept
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _average(
     x: np.ndarray, sources: np.ndarray, columns: np.ndarray, rates: np.ndarray, mean: np.ndarray, weight: np.ndarray
 ) -> None:
@@ -65,7 +65,7 @@ def _average(
                 row[columns[k]] = own[k]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _drain(
     x: np.ndarray,
     potential: np.ndarray,

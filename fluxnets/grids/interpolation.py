@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from fluxnets.jit import compiled
 
 _ON_NODE = 1e-3  # of the spacing: coordinates are often stored as float32
 
@@ -49,7 +50,7 @@ def _bracket(axis: np.ndarray, points: np.ndarray) -> _Bracket:
     return _Bracket(nodes, np.column_stack([1 - above, above]) * inside[:, None])
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _interpolate(nodes: np.ndarray, corners: np.ndarray, weights: np.ndarray) -> np.ndarray:
     out = np.empty((len(nodes), len(corners)), np.float32)
     for t in range(len(nodes)):

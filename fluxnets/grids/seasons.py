@@ -3,10 +3,10 @@
 Shorter gaps stay in the store, since the feature function bridges those in the same way for towers and cells.
 """
 
-import numba
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.jit import compiled
 from fluxnets.variables import SATELLITE_GAP_DAYS, SATELLITE_HOLD_DAYS
 
 _SLOTS = timeaxis.steps_per_year("8D")
@@ -21,7 +21,7 @@ def fill_long_gaps(values: np.ndarray, first: int) -> np.ndarray:
     return _fill(values, (days - days.astype("datetime64[Y]")).astype(np.int64))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _fill(values: np.ndarray, day_of_year: np.ndarray) -> np.ndarray:
     steps, places = values.shape
     filled = np.zeros(places, np.int64)
@@ -42,7 +42,7 @@ def _fill(values: np.ndarray, day_of_year: np.ndarray) -> np.ndarray:
     return filled
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _cycle(values: np.ndarray, day_of_year: np.ndarray) -> np.ndarray:
     counts, sums, days = np.zeros(_SLOTS), np.zeros(_SLOTS), np.zeros(_SLOTS)
     for k in range(len(values)):

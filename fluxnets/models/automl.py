@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-import numba
 import numpy as np
 import xgboost
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fluxnets import storage
 from fluxnets.errors import UserError, import_extra
+from fluxnets.jit import compiled
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Fit, RowEstimator
 from fluxnets.settings import Settings
@@ -117,7 +117,7 @@ def _predictor(model: Any) -> Callable[[np.ndarray], np.ndarray]:
     return lambda rows: model.predict(rows, num_threads=1)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _mean_leaf(
     rows: np.ndarray, roots: np.ndarray, children: np.ndarray, features: np.ndarray, numbers: np.ndarray
 ) -> np.ndarray:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numba
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 from threadpoolctl import threadpool_limits
 
+from fluxnets.jit import compiled
 from fluxnets.models import regression
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Estimator, Fit
@@ -100,7 +100,7 @@ class LaggedClusters(SixClusters):
     )
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _nearest(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
     found = np.empty(len(x), np.int32)
     columns, (distance, least) = np.zeros((x.shape[1], _BLOCK), np.float32), np.empty((2, _BLOCK), np.float32)
@@ -124,7 +124,7 @@ def _nearest(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _predict(x: np.ndarray, clusters: np.ndarray, coefficients: np.ndarray, ranges: np.ndarray) -> np.ndarray:
     y = np.empty((len(x), coefficients.shape[1]), np.float32)
     for row, k in enumerate(clusters):

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-import numba
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from fluxnets import evaporation
 from fluxnets.features.spec import expand
+from fluxnets.jit import compiled
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Estimator, Fit
 from fluxnets.settings import Settings
@@ -98,7 +98,7 @@ class Manabe(_Surface[ManabeSettings]):
         return self._targets(energy, latent), water
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _limit(latent: np.ndarray, rain: np.ndarray, water: np.ndarray, capacity: float, hours: float) -> None:
     """Cut the potential `latent` heat down to what the `water` allows, and keep the bucket's account."""
     for t in range(len(latent)):

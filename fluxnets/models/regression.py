@@ -1,10 +1,11 @@
 """Least squares from sums, so that a site's share is computed once and serves every fold that trains on it."""
 
-import numba
 import numpy as np
 
+from fluxnets.jit import compiled
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+
+@compiled(fastmath={"reassoc", "contract"})
 def add_products(x: np.ndarray, y: np.ndarray, groups: np.ndarray, sums: np.ndarray, ranges: np.ndarray) -> None:
     """For each group and target, over the rows that have the target, with z = (1, features, target):
 

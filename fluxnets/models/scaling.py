@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from fluxnets.errors import UserError, listing
 from fluxnets.features.spec import category
+from fluxnets.jit import compiled
 from fluxnets.models.corpus import Corpus
 
 
@@ -47,7 +47,7 @@ class Scaling:
         return scaled * self.y_spread + self.y_mean
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _gather(values: np.ndarray, rows: np.ndarray, mean: np.ndarray, gain: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):
         row = np.uintp(rows[i])

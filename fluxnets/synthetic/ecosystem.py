@@ -7,9 +7,9 @@ It is fitted to no observations.
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from fluxnets.jit import compiled
 from fluxnets.variables import ET_PER_LE
 
 # ET, runoff (both per hour) and the water held at the hour's end are in mm; the rest have the tower store's units.
@@ -43,7 +43,7 @@ TRAITS = {
 }
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def simulate(drivers: np.ndarray, traits: Traits) -> np.ndarray:
     """`(output, time)`, as in `OUTPUTS`, from hourly `(time, driver)`, as in `weather.DRIVERS`.
 
@@ -91,12 +91,12 @@ def simulate(drivers: np.ndarray, traits: Traits) -> np.ndarray:
     return out
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _ramp(value: float, low: float, high: float) -> float:
     return min(1.0, max(0.0, (value - low) * (1 / (high - low))))
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _fill(held: float, added: float, capacity: float) -> tuple[float, float]:
     """What a store then holds, and what spills over."""
     spilt = max(held + added - capacity, 0.0)

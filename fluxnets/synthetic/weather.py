@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from einops import rearrange
 
 from fluxnets import physics, timeaxis
+from fluxnets.jit import compiled
 from fluxnets.synthetic.geography import Geography, correlate
 
 DRIVERS = ("TA", "VPD", "SW_IN", "P")
@@ -75,7 +75,7 @@ def _dew_point(celsius: np.ndarray, deficit: np.ndarray) -> np.ndarray:
     return np.interp(pressure(celsius) - deficit, pressure(table), table)
 
 
-@numba.njit(cache=True)
+@compiled
 def _remember(white: np.ndarray, kept: float) -> np.ndarray:
     """Turn `(time, y, x)` white noise, in place, into a first-order autoregression with the same variance."""
     fresh = np.sqrt(1 - kept**2)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numba
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.jit import compiled
 from fluxnets.towers.record import DERIVED_MARK, Series
 from fluxnets.variables import Flag
 
@@ -53,7 +53,7 @@ def factors(available: np.ndarray, turbulent: np.ndarray, first: int, per_day: i
     return _borrow(medians, per_day)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _running_medians(values: np.ndarray, at: np.ndarray, steps: int, reach: int) -> np.ndarray:
     medians, window, median = np.full(steps, np.nan), (0, 0), np.nan
     for t in range(steps):
@@ -64,7 +64,7 @@ def _running_medians(values: np.ndarray, at: np.ndarray, steps: int, reach: int)
     return medians
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _borrow(medians: np.ndarray, per_day: int) -> np.ndarray:
     """Gaps take the mean within 5 days and an hour; failing that, of the same window in up to two years each way."""
     filled, hour = medians.copy(), per_day // 24

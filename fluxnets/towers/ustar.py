@@ -4,10 +4,10 @@ REddyProc's classes and limits."""
 from itertools import pairwise
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.jit import compiled
 
 NIGHT = 10.0  # W/m²
 _CLASSES, _BINS, _AHEAD = 7, 20, 10
@@ -71,7 +71,7 @@ def bootstrap(given: Nights, rng: np.random.Generator) -> np.ndarray:
     return np.nanpercentile(estimates, [5, 50, 95], axis=0)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _threshold(records: np.ndarray) -> float:
     """The median over classes of temperature."""
     records = records[np.argsort(records[:, 0], kind="mergesort")]
@@ -86,7 +86,7 @@ def _threshold(records: np.ndarray) -> float:
     return float(np.nanmedian(found)) if np.isfinite(found).sum() >= 0.2 * _CLASSES else np.nan
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _plateau(records: np.ndarray) -> float:
     """The mean u* of the first of two bins in a row whose NEE reaches 95% of that in the bins above."""
     size, start, count = len(records) // _BINS, 0, 0
@@ -104,7 +104,7 @@ def _plateau(records: np.ndarray) -> float:
     return np.nan
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _past_ties(ascending: np.ndarray, stop: int) -> int:
     while 0 < stop < len(ascending) and ascending[stop] == ascending[stop - 1]:
         stop += 1

@@ -117,7 +117,7 @@ class TrainSettings(Settings):
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
     workers: PositiveInt | None = None
-    """Fits run at once. By default one per core, or one per GPU."""
+    """Fits run at once. By default one per core, and on a GPU one for each 6 GB, up to eight."""
     cache_gb: PositiveFloat = 2.0
     """Memory for prepared sites, in each worker."""
     wandb: WandbSettings = WandbSettings()

@@ -7,6 +7,7 @@ from typing import Any
 
 from fluxnets import tasks
 from fluxnets.errors import UserError, suggest
+from fluxnets.models.devices import fits_at_once
 from fluxnets.settings import Source
 from fluxnets.tasklist import Task, TaskList
 from fluxnets.training import assembly, fits
@@ -33,7 +34,8 @@ def train(*configs: Source, task: int | None = None, stage: str | None = None, *
         return Path(config.run)
     plan = Plan.make(config)
     devices, board = plan.devices(), plan.claim()
-    gpus = max((len(own) for own in devices.values() if own != ["cpu"]), default=0)
+    limits = [fits_at_once(own) for own in devices.values() if own != ["cpu"]]
+    workers = config.workers or min([tasks.cpu_count(), *limits])
     for name in [stage] if stage else STAGES:
         work = {
             number: partial(_do, each, plan.setups[each.keys["setup"]], devices[each.keys["setup"]])
@@ -42,7 +44,7 @@ def train(*configs: Source, task: int | None = None, stage: str | None = None, *
         }
         if work:
             log.info("Stage %s: %d to do", name, len(work))
-            board.attempt_all(work, config.workers or gpus or tasks.cpu_count(), f"Stage {name}")
+            board.attempt_all(work, workers, f"Stage {name}")
     log.info("%s is complete", f"Stage {stage}" if stage else config.run)
     return Path(config.run)
 

@@ -1,12 +1,12 @@
 """The array work of upscaling on a CPU. `gpu.TorchEngine` does the same on a device."""
 
-import numba
 import numpy as np
 
 from fluxnets.features import memory
 from fluxnets.features.kernels import Array, Kernels
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.grids.interpolation import Bilinear
+from fluxnets.jit import compiled
 
 
 class Engine(Kernels):
@@ -34,7 +34,7 @@ class Engine(Kernels):
         return _add_up(y, valid, bins, count)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _add_up(y: np.ndarray, valid: np.ndarray, bins: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     members, steps, cells, targets = y.shape
     sums, counts = np.zeros((count, members, cells, targets)), np.zeros((count, cells))

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from fluxnets.jit import compiled
 from fluxnets.models.cpu.matmul import OUTPUTS, pack
 
 FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
-compiled = numba.njit(cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")
+kernel = compiled(fastmath=FAST_MATH, error_model="numpy")
 
 
 def can_replace(x: Tensor) -> bool:
@@ -31,7 +31,7 @@ def stack(layers: list[np.ndarray]) -> np.ndarray:
     return np.stack(layers) if layers else np.empty((0, 0, 0, OUTPUTS), np.float32)
 
 
-@compiled
+@kernel
 def load(rows: np.ndarray, buffer: np.ndarray, at: int, stride: int) -> None:
     """From `rows` `(column, unit)` into the buffer's rows."""
     for j in range(np.uintp(rows.shape[1])):
@@ -40,7 +40,7 @@ def load(rows: np.ndarray, buffer: np.ndarray, at: int, stride: int) -> None:
             buffer[start + i] = rows[i, j]
 
 
-@compiled
+@kernel
 def unload(buffer: np.ndarray, at: int, stride: int, rows: np.ndarray) -> None:
     for j in range(np.uintp(rows.shape[1])):
         start = np.uintp(at) + j * np.uintp(stride)

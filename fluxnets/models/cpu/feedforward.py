@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fluxnets.models.cpu.buffers import as_array, compiled, load, pack_layer, stack, unload
+from fluxnets.models.cpu.buffers import as_array, kernel, load, pack_layer, stack, unload
 from fluxnets.models.cpu.matmul import LANES, NO_FLOOR, OUTPUTS, aligned, dense, every_input, list_live, pack
 
-_ZERO = np.float32(0)
+_ZERO: Any = np.float32(0)
 _DAY_COLUMNS = 192  # whole days of a few places; a few layers of them fit in the first-level cache
 _DAY_STRIDE = _DAY_COLUMNS + 16  # an odd number of cache lines, so that rows do not evict each other
 
@@ -47,7 +47,7 @@ def modulated(x: Tensor, columns: Sequence[int], modulation: Tensor, layers: Seq
     return y
 
 
-@compiled
+@kernel
 def _fcn(x: np.ndarray, first: np.ndarray, rest: np.ndarray, head: np.ndarray, y: np.ndarray) -> None:
     rows, width = max(x.shape[1], len(first) * OUTPUTS, len(head) * OUTPUTS), head.shape[1] - 1
     one, other, inputs = aligned(rows * LANES), aligned(rows * LANES), every_input(rows, LANES)
@@ -61,7 +61,7 @@ def _fcn(x: np.ndarray, first: np.ndarray, rest: np.ndarray, head: np.ndarray, y
         unload(other, 0, LANES, y[top : top + LANES])
 
 
-@compiled
+@kernel
 def _tcn(
     x: np.ndarray,
     encoder: np.ndarray,
@@ -100,19 +100,19 @@ def _tcn(
             unload(ends, 0, LANES, y[t, left : left + LANES])
 
 
-@compiled
+@kernel
 def _add_skipped(skipped: np.ndarray, total: np.ndarray) -> None:
     for i in range(np.uintp(len(total))):
         total[i] = _ZERO if total[i] + skipped[i] < 0 else total[i] + skipped[i]
 
 
-@compiled
+@kernel
 def _across(packed: np.ndarray, x: np.ndarray, inputs: np.ndarray, y: np.ndarray, columns: int, floor: float) -> None:
     for column in range(0, columns, LANES):
         dense(packed, x, column, inputs, packed.shape[1] - 1, y, column, _DAY_STRIDE, floor)
 
 
-@compiled
+@kernel
 def _modulated(
     x: np.ndarray,
     columns: np.ndarray,

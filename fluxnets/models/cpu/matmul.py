@@ -13,11 +13,14 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fluxnets.jit import compiled
+
 _WIDTH = 16 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 8
 _VECTORS = 3
 #: A tile has this many outputs, each at this many columns: twelve of the sixteen registers of AVX2.
 OUTPUTS, LANES = 4, _VECTORS * _WIDTH
-NO_FLOOR = np.float32(-np.inf)
+NO_FLOOR: Any = np.float32(-np.inf)
+_intrinsic: Any = intrinsic  # its functions are called without their first argument
 _FLAT = numba.float32[::1]
 
 
@@ -28,14 +31,14 @@ def pack(weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows.reshape(-1, OUTPUTS, rows.shape[1]).swapaxes(1, 2))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def aligned(size: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     spare = np.zeros(size + 16, np.float32)
     return spare[-(spare.ctypes.data // 4) % 16 :][:size]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def every_input(count: int, stride: int) -> np.ndarray:
     """The `inputs` for `dense`, of rows that lie `stride` apart: each one's place in `x`, and that of its weights."""
     return np.column_stack((np.arange(count) * stride, (1 + np.arange(count)) * OUTPUTS))
@@ -84,7 +87,7 @@ def dense(
         )
 
 
-@intrinsic
+@_intrinsic
 def _is_live(_: Any, x: Any, at: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start, row = (
@@ -97,7 +100,7 @@ def _is_live(_: Any, x: Any, at: Any) -> Any:
     return numba.boolean(_FLAT, numba.intp), build
 
 
-@intrinsic
+@_intrinsic
 def _tile(
     _: Any, packed: Any, first: Any, x: Any, at: Any, inputs: Any, count: Any, y: Any, to: Any, stride: Any, floor: Any
 ) -> Any:

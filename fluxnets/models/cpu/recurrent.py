@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fluxnets.models.cpu.buffers import FAST_MATH, as_array, compiled, load, pack_layer, stack, unload
+from fluxnets.models.cpu.buffers import FAST_MATH, as_array, kernel, load, pack_layer, stack, unload
 from fluxnets.models.cpu.matmul import LANES, NO_FLOOR, OUTPUTS, aligned, dense, every_input, pack
 
 _NO_TAPE = np.empty(0, np.float32)
@@ -65,11 +65,13 @@ class _Layer(torch.autograd.Function):
 
 def _pack_gates(*weights: Any) -> np.ndarray:
     from_input, from_hidden, one_bias, other_bias = map(as_array, weights)
-    halves = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), from_hidden.shape[1])  # a sigmoid is a tanh of half its argument
+    halves = np.repeat(
+        np.array([0.5, 0.5, 1, 0.5], np.float32), from_hidden.shape[1]
+    )  # a sigmoid is a tanh of half its argument
     return pack(np.hstack([from_input, from_hidden]) * halves[:, None], (one_bias + other_bias) * halves)
 
 
-@compiled
+@kernel
 def _lstm(
     x: np.ndarray,
     first: np.ndarray,
@@ -113,7 +115,7 @@ def _lstm(
             unload(memory, layer * size, LANES, cell[layer, left : left + LANES])
 
 
-@compiled
+@kernel
 def _gates(gates: np.ndarray, cell: np.ndarray, hidden: np.ndarray) -> None:
     half, size = np.float32(0.5), np.uintp(len(cell))  # unsigned indices need no wrapping
     for i in range(size):
@@ -135,13 +137,13 @@ def _tanh(x: np.float32) -> tuple[np.float32, np.float32]:
     return x * above, below
 
 
-@compiled
+@kernel
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for i in range(np.uintp(len(source))):
         target[i] = source[i]
 
 
-@compiled
+@kernel
 def _backwards(given: np.ndarray, back: np.ndarray, tape: np.ndarray, gates: np.ndarray) -> None:
     """The gradients of the `gates` before their activation, from those `given` for the hidden states."""
     steps, places, width = given.shape
@@ -156,7 +158,7 @@ def _backwards(given: np.ndarray, back: np.ndarray, tape: np.ndarray, gates: np.
             dense(back, of_gates, 0, inputs, 4 * width, of_hidden, 0, LANES, NO_FLOOR)
 
 
-@compiled
+@kernel
 def _gate_gradients(
     tape: np.ndarray, own: np.ndarray, of_hidden: np.ndarray, of_cell: np.ndarray, of_gates: np.ndarray
 ) -> None:

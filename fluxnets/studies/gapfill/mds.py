@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from fluxnets.jit import compiled
 
 _WEATHER, _LIGHT, _CLOCK = range(3)
 # What must be similar, the half-window in days, and the quality of the fill; in the order in which they are tried.
@@ -35,7 +36,7 @@ def sample(
     return Sampled(*_sample(flux.astype(np.float64), light, celsius, vpd, np.flatnonzero(wanted), per_day, _TRIES))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _sample(
     flux: np.ndarray,
     light: np.ndarray,

@@ -33,7 +33,15 @@ _OPTIONAL = {
     "penman_monteith": ("LW_IN",),
     "manabe": ("LW_IN",),
 }
-_LSTM = {"width": 32, "batch_size": 16, "dropout": 0.2, "learning_rate": 0.005, "validate_every": 240, "patience": 2}
+_LSTM = {
+    "width": 32,
+    "batch_size": 16,
+    "piece_steps": 365,
+    "dropout": 0.2,
+    "learning_rate": 0.005,
+    "validate_every": 240,
+    "patience": 2,
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,35 @@
+"""`make bench`, or `python -m benchmarks [NAME...]`: fluxnets beside plain baselines. Run nothing else meanwhile."""
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+
+from benchmarks import breadth, ingest, leave_one_out, loading, startup, training, upscaling
+from benchmarks.harness import ROOT, Bench
+
+BENCHMARKS = {
+    "startup": startup.run,
+    "loading": loading.run,
+    **{f"upscale-{model}": partial(upscaling.network, model=model) for model in upscaling.TARGETS},
+    "upscale-xgboost": upscaling.trees,
+    "upscale-multiscale": upscaling.multiscale,
+    "ingest": ingest.run,
+    "leave-one-out": leave_one_out.run,
+    "breadth": breadth.run,
+    **{f"train-{model}": partial(training.run, model=model) for model in training.TARGETS},
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--folder", type=Path, default=ROOT / ".bench", help="keeps the inputs and the baselines' fits")
+    parser.add_argument("--north", type=float, default=90, help="upscale only the cells south of this latitude")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    data = Path(os.environ.get("FLUXNETS_TEST_DATA", ROOT.parent / "shared"))
+    given.folder.mkdir(parents=True, exist_ok=True)
+    for name in given.names or BENCHMARKS:
+        for result in BENCHMARKS[name](Bench(data.absolute(), given.folder.absolute(), given.north)):
+            print(result, flush=True)
