@@ -1,8 +1,10 @@
 """A user's description, in YAML, of tables that do not use FLUXNET's names and units."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import pandas as pd
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from fluxnets import settings, units
@@ -36,6 +38,20 @@ class Time(settings.Settings):
     def _is_complete(self) -> Self:
         if bool(self.stamp) == bool(self.year) or (self.year and bool(self.month) == bool(self.day_of_year)):
             raise ValueError("give either `stamp`, or `year` with either `month` or `day_of_year`.")
+        return self
+
+    @model_validator(mode="after")
+    def _has_usable_format(self) -> Self:
+        if not self.format:
+            return self
+        try:
+            pd.to_datetime(["0"], format=self.format, errors="coerce")
+        except (ValueError, re.error) as error:
+            raise ValueError(f"`format` cannot be used ({error}). Write it like '%d/%m/%Y %H:%M'.") from error
+        if not re.search("%[YyGcx]", self.format):
+            raise ValueError("`format` has no year. Write it like '%d/%m/%Y %H:%M'.")
+        if re.search("%[zZ]", self.format) and not self.utc:
+            raise ValueError("`format` names a time zone, so its stamps are read as UTC. Add `utc: true`.")
         return self
 
     @property

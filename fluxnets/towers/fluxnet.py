@@ -90,7 +90,10 @@ def _series(
     present = ~np.isnan(values)
     if not present.any():
         return None
-    values, conversion = _in_store_unit(values, rows.table, name, column, step, index)
+    with np.errstate(over="ignore"):
+        values, conversion = _in_store_unit(values, rows.table, name, column, step, index)
+        if (huge := np.isinf(values.astype(np.float32))).any():
+            raise rows.fault(column.values, huge.argmax(), f"is too large once converted ({conversion}). Correct it.")
     if column.flags:
         flags, good = _flags(rows.numbers(column.flags), name, column, step)
     else:

@@ -23,6 +23,9 @@ _DATES = (
     *("%Y%m%d", "%d%b%Y", "%d/%b/%Y", "%b %Y", "%B %Y", "%b-%Y", "%m/%Y", "%Y/%m"),
 )
 _END_OF_DAY = "[ T]24:00"
+_TIME_OF_DAY = r"([01]?\d|2[0-3]):[0-5]?\d:[0-5]?\d(\.\d+)?|24:00:00(\.0+)?"
+_ISO_MONTH = r"\d{4}-\d\d?"
+_ISO_DAY = _ISO_MONTH + r"-\d\d?([ T]\d[\d:.]*)?"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
@@ -31,7 +34,8 @@ def times_of(rows: Rows, time: Time) -> np.ndarray:
     times = parse(rows, time.stamp, time) if time.stamp else _from_parts(rows, time)
     if time.clock:
         clock = rows.text(time.clock).str.replace(r"^(\d{1,2}):?(\d\d)$", r"\1:\2:00", regex=True)
-        offsets = pd.to_timedelta(clock.where(clock.str.contains(":")), errors="coerce").to_numpy("timedelta64[s]")
+        clock = clock.where(clock.str.fullmatch(_TIME_OF_DAY))
+        offsets = pd.to_timedelta(clock, errors="coerce").to_numpy("timedelta64[s]")
         if np.isnat(offsets).any():
             raise rows.fault(time.clock, np.isnat(offsets).argmax(), "is not a time of day. Write it as HH:MM.")
         times = times + offsets
@@ -117,7 +121,8 @@ def _spelt(rows: Rows, key: str, text: pd.Series) -> np.ndarray:
     if sample.isdigit():
         return _from_digits(pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan))
     if re.match(r"\d{4}-\d", sample):
-        return _in_form(text, "ISO8601")
+        shape = _ISO_MONTH if re.fullmatch(_ISO_MONTH, sample) else _ISO_DAY  # pandas would complete a cut stamp
+        return _in_form(text.where(text.str.fullmatch(shape), ""), "ISO8601")
     readings = [np.full(len(text), "NaT", "datetime64[s]")]
     for date in _DATES:
         for clock in _CLOCKS:
@@ -132,7 +137,8 @@ def _spelt(rows: Rows, key: str, text: pd.Series) -> np.ndarray:
 
 
 def _in_form(text: pd.Series, form: str) -> np.ndarray:
-    return pd.to_datetime(text, format=form, errors="coerce").to_numpy("datetime64[s]")
+    text = text.mask(text.isin(("now", "today")), "")  # pandas reads these in any format
+    return pd.to_datetime(text, format=form, errors="coerce", utc=True).dt.tz_localize(None).to_numpy("datetime64[s]")
 
 
 def step_of_dates(rows: Rows, time: Time, times: np.ndarray) -> Step | None:
@@ -176,7 +182,12 @@ def intervals(rows: Rows, time: Time, times: np.ndarray, step: Step | None) -> t
     if step and (lengths is None or not 0 < lengths[0] < 86340):
         if time.marks == "end":
             raise UserError(f"{name} has only the ends of its days or months. Give their starts, as {START}.")
-        return step, timeaxis.index_of(times, step), notes
+        index = timeaxis.index_of(times, step)
+        if (again := np.diff(index) == 0).any():
+            raise rows.fault(
+                key, again.argmax() + 1, f"lies in the same {step} step as the row before it. Give every date in full."
+            )
+        return step, index, notes
     seconds = np.sort(gaps if lengths is None else lengths)
     minutes = (seconds[len(seconds) // 2] if lengths is not None else seconds[0]) / 60 if len(seconds) else 0
     if minutes not in _SUBDAILY:

@@ -84,9 +84,24 @@ class Table:
                 use_threads=False, block_size=len(block) + 1, skip_rows=skipped, column_names=names
             )
             parts.append(pyarrow.csv.read_csv(pa.BufferReader(block), options, parsing, converting))
+            if b'"' in block:
+                self._check_quotes(block, skipped, len(parts[-1]))
             if (size := size + parts[-1].nbytes) > _MOST_BYTES:
                 raise UserError(f"{self.file.label} has over {_MOST_BYTES / 1e9:g} GB to read. Split it by site.")
         return pa.concat_tables(parts)
+
+    def _check_quotes(self, block: bytes, skipped: int, rows: int) -> None:
+        """A cell may span lines, but a stray quotation mark must not make one cell of the rows below it."""
+        lines = block.splitlines()[skipped:]
+        if len(lines) - lines.count(b"") == rows:
+            return
+        text, ends = b"\n".join(lines).decode(), re.escape(self.delimiter) + r"\n"
+        for found in re.finditer(rf'"(?<![^{ends}]")((?:[^"]+|"")*+)(" *(?![^{ends}]))?', text):
+            cell, closed = found.groups()
+            is_ditto = cell.startswith((self.delimiter, "\n")) and cell.count(self.delimiter) >= len(self.keys) - 1
+            if "\n" in cell and (is_ditto or not closed):
+                line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+                raise UserError(f"{self.file.label} has a stray quotation mark in the row '{line[:60]}'. Remove it.")
 
 
 def _blocks(file: File) -> Iterator[bytes]:
@@ -206,8 +221,9 @@ class Rows:
         else:
             if self.table.delimiter == ";" and self._has_decimal_commas and (row := self._first(key, r"\.")) >= 0:
                 raise self.fault(key, row, _TWO_MARKS)
-        codes = np.array([*_MISSING_CODES, *missing], np.float32)
-        return np.where(np.isinf(values) | np.isin(values.astype(np.float32), codes), np.nan, values)
+        with np.errstate(over="ignore"):  # what float32 cannot hold counts as infinite
+            codes, stored = np.array([*_MISSING_CODES, *missing], np.float32), values.astype(np.float32)
+        return np.where(np.isinf(stored) | np.isin(stored, codes), np.nan, values)
 
     def _typed_numbers(self, key: str) -> np.ndarray:
         text = self.text(key).str.replace("−", "-")
@@ -216,14 +232,14 @@ class Rows:
         values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.nan)
         if (bad := np.isnan(values) & (text != "").to_numpy()).any():
             raise self.fault(key, bad.argmax(), "is not a number. Write a plain number, or -9999 if it is missing.")
-        grouped = self.table.delimiter != ";" and text[commas].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
+        grouped = self.table.delimiter != ";" and text[commas].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
         if commas.any() and (grouped or text.str.contains(".", regex=False).any()):
             raise self.fault(key, commas.argmax(), _TWO_MARKS)
         return values
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
-        return any(self._first(key, r"^-?\d+,\d+$") >= 0 for key in self.data.column_names)
+        return any(self._first(key, r"^\s*[-+−]?\d+,\d+([eE][-+]?\d+)?\s*$") >= 0 for key in self.data.column_names)
 
     def _first(self, key: str, pattern: str) -> int:
         """The first row whose text matches, or -1."""

@@ -20,14 +20,15 @@ def read_fold_table(path: Path, sites: Iterable[str]) -> pd.DataFrame:
     has_years = "YEAR" in table.headings
     rows = table.read([site, "FOLD", *["YEAR"] * has_years])
     spelling = {name.upper(): name for name in sites}
+    folds = rows.text("FOLD").str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)  # as in a site table
     found = pd.DataFrame(
         {
             "site": [spelling.get(name.upper()) for name in rows.text(site)],
             **({"year": rows.numbers("YEAR")} if has_years else {}),
-            "fold": rows.text("FOLD").to_numpy(),
+            "fold": folds.to_numpy(),
         }
     )
-    found = found[found["site"].notna() & (found["fold"] != "")].drop_duplicates()
+    found = found[found["site"].notna() & ~found["fold"].isin(("", "-9999"))].drop_duplicates()
     if has_years:
         if not found["year"].isin(range(1900, 2101)).all():
             raise UserError(f"split.table: YEAR in {path} must be a year such as 2010 in every row.")

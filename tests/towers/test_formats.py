@@ -113,6 +113,10 @@ def test_a_workbook_is_read_through_a_map_and_again_when_that_changes(workbook):
         (CHINAFLUX, "", "map.yaml is empty"),
         ("units:", "unit:", "Did you mean 'units'"),
         ("month: 月, ", "", "either `month` or `day_of_year`"),
+        ("marks: end", "format: '%Y%Q'", "map.yaml: time: `format` cannot be used"),
+        ("marks: end", "format: '%Y%d%d'", "`format` cannot be used"),
+        ("marks: end", "format: mixed", "`format` has no year"),
+        ("marks: end", "format: '%Y%m%d%z'", "Add `utc: true`"),
         ("month: 月", "month: 分", "data row 1: 分 '30' is not a month"),
     ],
 )
@@ -132,3 +136,16 @@ def test_a_monthly_amount_belongs_to_its_own_month(downloads):
     downloads.map("time: {stamp: when, format: '%m/%Y'}\nvariables: {ET: {column: evap, units: mm/month}}")
     downloads.table("XX-Aaa.csv", when=["01/2021", "02/2021"], evap=[31 * 2.4, 28 * 2.4])
     assert_allclose(downloads.site("1MS").ET, 0.1)
+
+
+def test_stamps_with_changing_offsets_are_read_as_utc(downloads):
+    downloads.map("time: {stamp: when, format: '%Y-%m-%d %H:%M%z', utc: true, marks: start}")
+    downloads.table("XX-Aaa.csv", when=["2021-03-28 01:00+0100", "2021-03-28 03:00+0200"], LE=[1, 2])
+    assert_array_equal(downloads.site().time.dt.hour, [1, 2])
+
+
+def test_a_map_without_the_day_does_not_keep_one_row_of_each_month(downloads):
+    downloads.map("time: {year: y, month: m, hour: h}")
+    downloads.table("XX-Aaa.csv", y=2021, m=1, h=[0, 1], LE=[1, 2])
+    with pytest.raises(UserError, match="same 1MS step"):
+        downloads.ingest("1MS")

@@ -15,7 +15,14 @@ def dated(form):
     return re.sub(r"20200113(\d\d)00", lambda found: form.format(found[1]), CLEAN)
 
 
+def noted(*notes):
+    return "DATE,LE,note\n" + "".join(f"2020-01-0{day},{day},{note}\n" for day, note in enumerate(notes, 1))
+
+
+STRAY_QUOTES = (("a", '"b', "c", "d"), ("a", '"b', '"c', "d"), ("a", '"', '"', "d"))
 SAVED = {
+    "beyond float32": CLEAN.replace("-9999", "1e39"),
+    "quotes in notes": CLEAN.replace("LE\n", "LE,note\n").replace(",20\n", ',20,"a,\n""b"",c,d"\n')[:-1] + ',5"',
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
     "lower case and spaces": CLEAN.lower().replace(",", " , "),
@@ -70,6 +77,16 @@ def test_a_saved_table_reads_as_the_clean_one(downloads, form):
         (CLEAN.replace("00,", "30,"), "does not lie on"),
         ("TIMESTAMP,LE\n202001132330,1\n202001140000,2\n", "may mark interval ends"),
         ("DATE,LE\n2020-01-01,1\n2020-01-08,2\n", "7 or more days apart"),
+        *((noted(*notes), "stray quotation mark in the row '2020-01-02") for notes in STRAY_QUOTES),
+        ("DATE,TIME,LE\n2020-01-13,23:00,1\n2020-01-13,25:00,2\n", "'25:00' is not a time of day"),
+        ("DATE,TIME,LE\n2020-01-13,-01:00:00,1\n2020-01-13,00:00,2\n", "'-01:00:00' is not a time of day"),
+        (dated("2020-01-13T{}+01"), "is not a date"),
+        ("DATE,LE\n2020-01-13,1\n2020-01-14,2\nnow,3\n", "'now' is not a date"),
+        ("DATE,LE\n13.01.2020,1\n14.01.2020,2\ntoday,3\n", "'today' is not a date"),
+        ("DATE,LE\n2020-01,1\n2020-01-14,2\n2020-01-15,3\n", "'2020-01' is not a date"),
+        (CLEAN.replace(",20\n", ',"+1,020"\n'), "thousands separator"),
+        ("DATE;TA;LE\n2020-01-13; +1,5;1.020\n", "'1.020' may hold"),
+        ("DATE,LE (kW/m2)\n2020-01-13,1e38\n", "too large once converted"),
         ("SITE_ID,YEAR,LE\nXX-Aaa,2020,1\n", "no time column"),
     ],
 )
