@@ -24,12 +24,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
     parser.add_argument("--folder", type=Path, default=ROOT / ".bench", help="keeps the inputs and the baselines' fits")
-    parser.add_argument("--north", type=float, default=90, help="upscale only the cells south of this latitude")
+    parser.add_argument(
+        "--region", type=float, nargs=4, default=Bench.region, help="upscale only these degrees S N W E"
+    )
     given = parser.parse_args()
     if unknown := set(given.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()}")
     data = Path(os.environ.get("FLUXNETS_TEST_DATA", ROOT.parent / "shared"))
     given.folder.mkdir(parents=True, exist_ok=True)
     for name in given.names or BENCHMARKS:
-        for result in BENCHMARKS[name](Bench(data.absolute(), given.folder.absolute(), given.north)):
+        for result in BENCHMARKS[name](Bench(data.absolute(), given.folder.absolute(), tuple(given.region))):
             print(result, flush=True)

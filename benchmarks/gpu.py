@@ -56,7 +56,7 @@ def run(bench: Bench, device: str, cells: int) -> Iterator[Result]:
     ours, members = min((upscale(folder, device=device, tile=cells) for _ in range(2)), key=lambda pair: pair[0])
     shapes = [(256, 24)] if is_trial else list(itertools.product((2048, 8192, cells**2), (24, 120)))
     shape = upscaling.best_shape(folder, shapes, device)
-    theirs = timed(plain_upscaling.upscale, folder, forcing, bench.fresh("plain.zarr"), *shape, 90, device)
+    theirs = timed(plain_upscaling.upscale, folder, forcing, bench.fresh("plain.zarr"), *shape, bench.region, device)
     yield Result("upscaling, against stock modules", theirs / ours, 2, f"{ours:.1f} s against {theirs:.1f} s")
     hours = 2 * 8760 * np.isfinite(members[:, 0]).sum()
     yield Result("member-cell-hours, spin-up included", hours / ours, 1e9, unit=" a second")

@@ -39,7 +39,7 @@ class Bench:
 
     data: Path
     folder: Path
-    north: float = 90  # the limit of what is upscaled
+    region: tuple[float, ...] = (-90, 90, -180, 180)  # what is upscaled
 
     def towers(self, name: str, step: str = "1h") -> Path:
         store = self.folder / f"{name}-{step}.zarr"

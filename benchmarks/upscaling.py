@@ -81,7 +81,7 @@ def upscale(bench: Bench, run: Path) -> tuple[float, xr.DataArray]:
         "2022-01",
     )  # compiles
     seconds, _ = command(
-        "upscale", run, "--forcing", forcing, "--out", out, "--device", "cpu", "--region", -90, bench.north, -180, 180
+        "upscale", run, "--forcing", forcing, "--out", out, "--device", "cpu", "--region", *bench.region
     )
     return seconds, fluxnets.open_product(out)["ET_members"].load()
 
@@ -90,7 +90,7 @@ def network(bench: Bench, model: str) -> Iterator[Result]:
     run, out = ensemble(bench, model), bench.fresh("plain.zarr")
     ours, members = upscale(bench, run)
     shape = best_shape(run, SHAPES[model])
-    theirs, _ = command(run, bench.bavaria(), out, *shape, bench.north, module="benchmarks.baselines.plain_upscaling")
+    theirs, _ = command(run, bench.bavaria(), out, *shape, *bench.region, module="benchmarks.baselines.plain_upscaling")
     np.testing.assert_allclose(xr.open_zarr(out, chunks=None)["ET_members"], members, atol=1e-3)
     cells = int(members[0, 0].count())
     detail = f"{cells} cells; {ours:.1f} s against {theirs:.1f} s at {shape[0]} cells by {shape[1]} steps"

@@ -404,10 +404,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fluxnets").setLevel(logging.INFO)
     tasks.keep_freed_memory()
+    sys.path.append(str(Path.cwd()))  # for a model of the user's own; last, so that it hides no library
     try:
         app(arguments)
     except BrokenPipeError:  # the output went to a reader that had seen enough, such as `head`
         sys.stdout = None
+        sys.exit(141)  # as for SIGPIPE
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
 

@@ -18,7 +18,7 @@ from fluxnets.upscaling.upscale import upscale
 
 log = logging.getLogger(__name__)
 _NOTICE = "SIMULATED.txt"
-_MODELS = ({"name": "linear"}, {"name": "lstm", "width": 32, "batch_size": 48, "max_steps": 288})
+_MODELS = ({"name": "linear"}, {"name": "lstm", "width": 32, "batch_size": 24, "max_steps": 384, "learning_rate": 0.01})
 
 
 def run_demo(folder: str | Path = "demo") -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The sun, humidity and vegetation indices, computed the same way for towers and grid cells."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -64,6 +65,15 @@ def evi(red: np.ndarray, nir: np.ndarray, blue: np.ndarray) -> np.ndarray:
 def normalised_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """(a − b) / (a + b): NDVI from near infrared and red, the water indices from near and shortwave infrared."""
     return _ratio(a - b, a + b)
+
+
+#: Each index's function, and the bands that it takes. RED, NIR, BLUE, SWIR2 and SWIR3 are MODIS's 1, 2, 3, 6 and 7.
+INDICES: dict[str, tuple[Callable[..., np.ndarray], tuple[str, ...]]] = {
+    "EVI": (evi, ("RED", "NIR", "BLUE")),
+    "NDVI": (normalised_difference, ("NIR", "RED")),
+    "NDWI": (normalised_difference, ("NIR", "SWIR3")),
+    "LSWI": (normalised_difference, ("NIR", "SWIR2")),
+}
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

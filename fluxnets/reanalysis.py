@@ -35,7 +35,7 @@ ALIASES = {
 
 _NOISE = {"P": 0.02, "SW_IN": 2.0, "LW_IN": 2.0}  # a fall that packing cannot explain, in mm or W h/m²
 _PROOF = 3  # daily restarts with no fall in between
-_LAND_SPACING = 0.1
+LAND_SPACING = 0.1
 
 
 def _relative_humidity(celsius: np.ndarray, dew_point: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ def is_running_total(blocks: Iterable[tuple[int, np.ndarray]], name: str, spacin
         rose = rose or bool((change > noise).any())
         if restarts >= _PROOF:
             break
-    return restarts > 0 or (rose and abs(spacing - _LAND_SPACING) < 1e-3)
+    return restarts > 0 or (rose and abs(spacing - LAND_SPACING) < 1e-3)
 
 
 def hourly_amounts(totals: np.ndarray, first: int, name: str, source: str) -> np.ndarray:

@@ -3,16 +3,21 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from fluxnets.errors import UserError, suggest
 
 Source = str | Path | Mapping[str, Any]
+# One name, or several with commas between, may stand without brackets.
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda given: [n.strip() for n in given.split(",")] if isinstance(given, str) else given),
+]
 
 
 class Settings(BaseModel):
@@ -35,14 +40,14 @@ Kind = TypeVar("Kind", bound=Settings)
 
 
 def merge(sources: Iterable[Source]) -> dict[str, Any]:
-    """One dictionary from YAML paths, `key=value` texts and mappings; later ones win."""
+    """One dictionary from YAML paths, names of shipped configs, `key=value` texts and mappings; later ones win."""
     merged = OmegaConf.create()
     for source in sources:
         try:
             merged.merge_with(_parse(source))
         except yaml.reader.ReaderError as error:
             raise UserError(f"{source} is not UTF-8 text, at byte {error.position}. Save it as UTF-8.") from error
-        except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, OSError, TypeError) as error:
+        except (yaml.YAMLError, OmegaConfBaseException, ValueError, OSError, TypeError, RecursionError) as error:
             raise UserError(f"Cannot read the settings in {source}: {' '.join(str(error).split())}") from error
     try:
         return {str(key): value for key, value in OmegaConf.to_container(merged, resolve=True).items()}  # type: ignore[union-attr]
@@ -103,9 +108,16 @@ def _parse(source: Source) -> DictConfig:
         config = OmegaConf.create()
         OmegaConf.update(config, key, None if text == "null" else _literal(value))
         return config
-    if not Path(source).is_file():
-        raise UserError(f"'{source}' is neither a YAML file nor a key=value setting. Check its spelling.")
-    with Path(source).open("rb") as file:
+    shipped = {path.stem: path for path in sorted(Path(__file__).with_name("configs").glob("*.yaml"))}
+    path = Path(source) if Path(source).is_file() else shipped.get(str(source))
+    if not path:
+        hint = (
+            f"For the shipped one, write {Path(source).stem}."
+            if Path(source).stem in shipped
+            else "Check its spelling."
+        )
+        raise UserError(f"'{source}' is neither a YAML file nor a key=value setting. {hint}")
+    with path.open("rb") as file:
         content = OmegaConf.load(file)
     if not isinstance(content, DictConfig):
         raise UserError(f"{source} holds a list. Settings are written as 'key: value' lines.")

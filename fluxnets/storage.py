@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas
     import zarr
 
+Paths = str | Path | Iterable[str | Path]
 Kind = Literal["towers", "forcing", "run", "bundle", "predictions", "product"]
 FORMAT_VERSIONS: dict[Kind, int] = {"towers": 1, "forcing": 1, "run": 1, "bundle": 1, "predictions": 1, "product": 1}
 # Format 2 has strings and consolidated metadata in its specification, and netCDF-C, GDAL, R and Julia read it.
@@ -70,6 +71,16 @@ def check_replaceable(path: Path, kind: Kind) -> None:
             raise UserError(f"{path} exists and is not a fluxnets {kind} store. Choose another output.") from error
 
 
+def check_output_folder(folder: Path) -> None:
+    """Refuse to write a report's files into a store or a run."""
+    if folder.is_file() or (folder / ".zgroup").exists() or (folder / "run.json").exists():
+        raise UserError(f"{folder} is a file, a store or a run. Give --out a folder of its own.")
+
+
+def as_paths(given: Paths) -> list[Path]:
+    return [Path(path).expanduser() for path in ([given] if isinstance(given, str | Path) else given)]
+
+
 def is_vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
@@ -108,7 +119,7 @@ def consolidate(path: Path) -> None:
 
 def lock(path: Path) -> FileLock:
     """A lock between processes on `path`, which the system releases if its holder is killed."""
-    return FileLock(_beside(path.resolve(), "lock"))
+    return FileLock(beside(path.resolve(), "lock"))
 
 
 @contextmanager
@@ -120,7 +131,7 @@ def atomic(path: Path) -> Iterator[Path]:
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     recover(path)
-    draft, old = _beside(path, "draft"), _beside(path, "old")
+    draft, old = beside(path, "draft"), beside(path, "old")
     _remove(draft)
     try:
         yield draft
@@ -139,7 +150,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def recover(path: Path) -> None:
     """Put back a folder whose replacement was killed half-way."""
-    old = _beside(path.resolve(), "old")
+    old = beside(path.resolve(), "old")
     if old.exists() and not path.exists():
         old.rename(path)
 
@@ -180,7 +191,8 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def _beside(path: Path, role: str) -> Path:
+def beside(path: Path, role: str) -> Path:
+    """A hidden neighbour."""
     return path.with_name(f".{path.name}.{role}")
 
 

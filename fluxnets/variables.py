@@ -26,6 +26,7 @@ class Variable:
 
 
 _HEAT, _CARBON = "W m-2", "umol m-2 s-1"
+BANDS = ("RED", "NIR", "BLUE", "GREEN", "SWIR1", "SWIR2", "SWIR3")  # MODIS bands 1 to 7
 VARIABLES = {
     "TA": Variable("air temperature", "degC", -70, 60),
     "VPD": Variable("vapour pressure deficit", "hPa", -1, 130),
@@ -63,10 +64,7 @@ VARIABLES = {
     "GCC": Variable("green chromatic coordinate", "1", 0, 1, "satellite"),
     "LST": Variable("daytime land surface temperature", "K", 180, 360, "satellite"),
     "LST_NIGHT": Variable("night-time land surface temperature", "K", 180, 330, "satellite"),
-    **{
-        band: Variable(f"surface reflectance, {band.lower()}", "1", -0.01, 1.6, "satellite")
-        for band in ("RED", "NIR", "BLUE", "GREEN", "SWIR1", "SWIR2", "SWIR3")
-    },
+    **{band: Variable(f"surface reflectance, {band.lower()}", "1", -0.01, 1.6, "satellite") for band in BANDS},
 }
 SATELLITE_GAP_DAYS = 120  # the longest gap that is interpolated: a season of cloud or snow
 SATELLITE_HOLD_DAYS = 16  # how far a value holds into a longer gap: one composite period

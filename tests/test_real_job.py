@@ -20,7 +20,7 @@ def forcing(shared, name, folder):
 
 
 def test_an_lstm_maps_a_plausible_bavarian_year(allhours, shared, tmp_path):
-    model = {"name": "lstm", "width": 16, "batch_size": 48, "max_steps": 192}
+    model = {"name": "lstm", "width": 16, "batch_size": 24, "max_steps": 192, "learning_rate": 0.01}
     features = ["TA", "SW_IN", "SW_IN_POT", "dSW_IN_POT"]
     run = fluxnets.train(towers=allhours, run=tmp_path / "run", model=model, features=features)
     et = read(fluxnets.upscale(run, forcing(shared, "bavaria_year", tmp_path), tmp_path / "p.zarr"), "monthly")["ET"]

@@ -1,6 +1,6 @@
 """Upscaling with `xarray.interp`, stock torch modules, `resample` and `to_zarr`.
 
-    python -m benchmarks.baselines.plain_upscaling RUN FORCING OUT CELLS STEPS NORTH
+    python -m benchmarks.baselines.plain_upscaling RUN FORCING OUT CELLS STEPS SOUTH NORTH WEST EAST
 
 A call of a module takes `CELLS` by `STEPS`. Only the formula for potential radiation is borrowed from fluxnets.
 """
@@ -60,10 +60,10 @@ class Member:
         return torch.cat(parts)
 
 
-def upscale(run: Path, forcing: Path, out: Path, cells: int, steps: int, north: float, device: str = "cpu") -> None:
+def upscale(run: Path, forcing: Path, out: Path, cells: int, steps: int, region: tuple, device: str = "cpu") -> None:
     members = [Member(folder, device) for folder in sorted((run / "members").iterdir()) if folder.name.isdigit()]
     met, cover = (xr.open_zarr(forcing, group=name, chunks=None).load() for name in ("met", "landcover"))
-    land = ~cover["igbp"].sel(lat=slice(None, north)).isin([0, 15, 255])
+    land = ~cover["igbp"].sel(lat=slice(*region[:2]), lon=slice(*region[2:])).isin([0, 15, 255])
     start = (met["time"].values[0] - np.datetime64("1970")) / np.timedelta64(1, "h")
     rows, strips = max(1, max(cells, _STRIP_CELLS) // land.sizes["lon"]), []
     for top in range(0, land.sizes["lat"], rows):
@@ -87,4 +87,4 @@ def upscale(run: Path, forcing: Path, out: Path, cells: int, steps: int, north: 
 
 
 if __name__ == "__main__":
-    upscale(*map(Path, sys.argv[1:4]), int(sys.argv[4]), int(sys.argv[5]), float(sys.argv[6]))
+    upscale(*map(Path, sys.argv[1:4]), int(sys.argv[4]), int(sys.argv[5]), tuple(map(float, sys.argv[6:])))

@@ -47,7 +47,7 @@ class Curve:
 
 
 def tune(fit: Callable[[float, int], Curve], folder: Path) -> None:
-    """Try each rate at the first seed, and fit the other seeds at the best. Curves already in `folder` are kept."""
+    """Raise the rate at the first seed while that helps, then fit the others. Curves already in `folder` are kept."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # gradients that fade over two years would otherwise slow it severalfold
     folder.mkdir(parents=True, exist_ok=True)
@@ -59,5 +59,9 @@ def tune(fit: Callable[[float, int], Curve], folder: Path) -> None:
             file.write_text(json.dumps(fit(rate, seed).points))
         return json.loads(file.read_text())
 
-    rate = min(RATES, key=lambda rate: min(loss for _, loss in curve(rate, SEEDS[0])))
+    best, rate = math.inf, RATES[0]
+    for higher in RATES:
+        if (loss := min(loss for _, loss in curve(higher, SEEDS[0]))) >= best:
+            break
+        best, rate = loss, higher
     (folder / "tuned.json").write_text(json.dumps({"rate": rate, "curves": [curve(rate, seed) for seed in SEEDS]}))

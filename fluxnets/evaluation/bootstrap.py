@@ -39,10 +39,10 @@ def resampled_nse(observed: np.ndarray, predicted: np.ndarray, weights: np.ndarr
     return 1 - error / np.where(variance > (ROUNDING * mean) ** 2, variance, np.nan)
 
 
-def interval(differences: np.ndarray, groups: int, *, level: float = LEVEL) -> tuple[float, float]:
+def interval(differences: np.ndarray, groups: int) -> tuple[float, float]:
     """The percentile interval of `(resample,)` differences; NaN if they were drawn from too few `groups`."""
     defined = differences[np.isfinite(differences)]
     if groups < FEWEST_GROUPS or not len(defined):
         return math.nan, math.nan
-    low, high = np.quantile(defined, [(1 - level) / 2, (1 + level) / 2])
+    low, high = np.quantile(defined, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
     return float(low), float(high)

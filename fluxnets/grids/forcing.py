@@ -49,9 +49,9 @@ def build_forcing(
     """
     step, out = timeaxis.as_step(step, ("1h", "1D", "1MS")), Path(out)
     extent, (index, count) = Extent.of(region, period), tasks.parse_shard(shard)
-    files = find_files(map(Path, [paths] if isinstance(paths, str | Path) else paths))
+    files = find_files(storage.as_paths(paths))
     fingerprint = storage.fingerprint(step, extent.box, extent.moments, [file.identity() for file in files])
-    cache = _beside(out, "work") / fingerprint
+    cache = storage.beside(out.resolve(), "work") / fingerprint
 
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
     if _is_finished(out, fingerprint):
@@ -71,10 +71,6 @@ def build_forcing(
     return out
 
 
-def _beside(out: Path, role: str) -> Path:
-    return out.resolve().with_name(f".{out.resolve().name}.{role}")
-
-
 def _attributes(path: Path) -> Mapping[str, Any]:
     """Those of the forcing store at `path`, or none where nothing is. Anything else there is refused."""
     storage.recover(path)
@@ -87,7 +83,7 @@ def _is_finished(out: Path, fingerprint: str) -> bool:
         attrs = _attributes(out)
         if finished := bool(attrs.get("complete") and attrs["fingerprint"] == fingerprint):
             log.info("%s is up to date.", out)
-            shutil.rmtree(_beside(out, "work") / fingerprint, ignore_errors=True)
+            shutil.rmtree(storage.beside(out.resolve(), "work") / fingerprint, ignore_errors=True)
         return finished
 
 
@@ -119,7 +115,11 @@ def _begin(out: Path, groups: Sequence[Group], attrs: Mapping[str, Any]) -> writ
     """The store to write into: the one that an earlier attempt or another shard began, or else a new one."""
     earlier = _attributes(out)
     replaces = earlier.get("complete") and earlier["fingerprint"] != attrs["fingerprint"]
-    draft = writing.Draft(_beside(out, "next") if replaces else out, attrs["fingerprint"], _beside(out, "work"))
+    draft = writing.Draft(
+        storage.beside(out.resolve(), "next") if replaces else out,
+        attrs["fingerprint"],
+        storage.beside(out.resolve(), "work"),
+    )
     if replaces:
         log.info("%s was made from other files or options, and stays until its replacement is complete.", out)
     if _attributes(draft.path).get("fingerprint") != draft.fingerprint:

@@ -3,12 +3,12 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from fluxnets import physics, timeaxis
+from fluxnets import physics, timeaxis, variables
 from fluxnets.errors import UserError, listing
 from fluxnets.grids.covariates import period_around
 from fluxnets.grids.geometry import Grid
@@ -23,7 +23,10 @@ _Layers = Callable[[str], np.ndarray]
 _WORST_INVERSION = 3  # the rank "mixed"; stricter leaves the cloudy tropics empty
 _MOST_SNOW = 20  # per cent of the cell
 _MARGIN_DAYS = 366  # so that even one year of meteorology has other years for the seasonal cycle
-_INDICES = {"EVI": "1, 2, 3", "NDVI": "1, 2", "NDWI": "2, 7", "LSWI": "2, 6"}
+_INDICES = {
+    name: ", ".join(sorted(str(variables.BANDS.index(band) + 1) for band in bands))
+    for name, (_, bands) in physics.INDICES.items()
+}
 _TEMPERATURES = {"LST": "Day", "LST_NIGHT": "Night"}
 _QUALITY = "BRDF_Quality"
 
@@ -96,11 +99,9 @@ def _layer(granule: _Granule, grid: Grid, name: str) -> np.ndarray:
 
 def _indices(layer: _Layers) -> Blocks:
     good = (layer(_QUALITY) <= _WORST_INVERSION) & ~(layer("Percent_Snow") > _MOST_SNOW)
-    nir, red = np.where(good, layer(BANDS[2]), np.nan), layer(BANDS[1])
-    yield "EVI", physics.evi(red, nir, layer(BANDS[3]))
-    yield "NDVI", physics.normalised_difference(nir, red)
-    yield "NDWI", physics.normalised_difference(nir, layer(BANDS[7]))
-    yield "LSWI", physics.normalised_difference(nir, layer(BANDS[6]))
+    read = cache(lambda band: layer(BANDS[variables.BANDS.index(band) + 1]))
+    for name, (compute, bands) in physics.INDICES.items():
+        yield name, np.where(good, compute(*map(read, bands)), np.nan)
 
 
 def _temperatures(layer: _Layers) -> Blocks:

@@ -33,6 +33,7 @@ class AutoML(RowEstimator[AutoMLSettings]):
     """Each target's winner is kept in a format that holds no code, and `search.json` names it with its settings."""
 
     settings_class = AutoMLSettings
+    stops_each_target = True
     needs = ("flaml", "lightgbm")
     winners: list[dict[str, Any]]
     models: list[Any]
@@ -45,8 +46,6 @@ class AutoML(RowEstimator[AutoMLSettings]):
             self.targets, *map(np.transpose, map(self.scaling.targets, (y, valid_y))), strict=True
         ):
             known, valid_known = ~np.isnan(column), ~np.isnan(valid_column)
-            if not valid_known.any():
-                raise UserError(f"No validation site of this fold has {name}. Lower split.folds.")
             search = import_extra("flaml").AutoML()
             search.fit(
                 x[known],
@@ -59,7 +58,6 @@ class AutoML(RowEstimator[AutoMLSettings]):
                 estimator_list=list(own.learners),
                 time_budget=-1 if own.max_trials else own.time_budget,
                 max_iter=own.max_trials and max(own.max_trials, 2),  # with one, FLAML would not validate
-                retrain_full=True,  # on all training rows, where the winner had a sample; never on the validation rows
                 seed=fit.seed,
                 n_jobs=1,
                 verbose=0,

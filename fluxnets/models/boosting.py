@@ -8,7 +8,6 @@ import numpy as np
 import xgboost
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from fluxnets.errors import UserError
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.energy import Energy
 from fluxnets.models.estimator import Fit, RowEstimator
@@ -22,7 +21,7 @@ class XGBoostSettings(Settings):
     learning_rate: PositiveFloat = 0.05
     """The share of each tree that is added."""
     min_child_weight: NonNegativeFloat = 5
-    """The fewest rows in a leaf."""
+    """The least weight in a leaf: its rows, unless `balance` or `energy_share` weighs them."""
     row_share: float = Field(0.5, gt=0, le=1)
     """The share of rows that each tree sees."""
     column_share: float = Field(1, gt=0, le=1)
@@ -56,6 +55,7 @@ class XGBoost(RowEstimator[XGBoostSettings]):
     """XGBoost on the steps with a valid target."""
 
     settings_class = XGBoostSettings
+    stops_each_target = True
     search_space: ClassVar = {
         "depth": (4, 6, 8, 10),
         "learning_rate": (0.03, 0.05, 0.1),
@@ -85,8 +85,6 @@ class XGBoost(RowEstimator[XGBoostSettings]):
                 for x, y, weights in samples
                 for known in [~np.isnan(y[:, number])]
             )
-            if not len(valid_y):
-                raise UserError(f"No validation site of this fold has {self.targets[number]}. Lower split.folds.")
             rows = xgboost.QuantileDMatrix(x, y, weight=weights, nthread=settings.threads)
             valid_rows = xgboost.DMatrix(valid_x, valid_y, weight=valid_weights, nthread=settings.threads)
             history: dict = {}

@@ -57,6 +57,8 @@ class Estimator(ABC, Generic[OwnSettings]):
     uses_gpu: ClassVar[bool] = False
     #: Whether `fit` needs validation data.
     stops_early: ClassVar[bool] = True
+    #: Whether it stops each target on its own, so that the validation data must hold every one.
+    stops_each_target: ClassVar[bool] = False
     #: The only targets that it can give; by default any.
     predicts: ClassVar[tuple[str, ...] | None] = None
     #: Optional libraries that `fit` imports.
@@ -131,7 +133,12 @@ def find(name: str) -> type[Estimator]:
     try:
         found = getattr(import_module(module), attribute)
     except (ImportError, AttributeError) as error:
-        raise UserError(f"model.name: cannot import '{name}' ({error}). Install it or put it on PYTHONPATH.") from error
+        fix = (
+            "Other processes cannot see it: put it in a file, or set workers=1."
+            if module == "__main__"
+            else "Install it, or work in its folder."
+        )
+        raise UserError(f"model.name: cannot import '{name}' ({error}). {fix}") from error
     if not (isinstance(found, type) and issubclass(found, Estimator)):
         raise UserError(f"model.name: '{name}' is not a subclass of fluxnets.models.estimator.Estimator.")
     return found

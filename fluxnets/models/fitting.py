@@ -2,6 +2,7 @@
 
 import logging
 import math
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import lightning
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 
 from fluxnets import storage
@@ -44,7 +46,10 @@ def fit_network(estimator: NetworkEstimator, train: Corpus, valid: Corpus, fit: 
             # Left to detect Slurm, Lightning would take over its signals and treat array tasks as ranks.
             plugins=[LightningEnvironment(), _AtomicCheckpoints()],
         )
-        trainer.fit(learner, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+        try:
+            trainer.fit(learner, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+        except SIGTERMException as stop:  # which would exit with the status of success
+            raise SystemExit(128 + signal.SIGTERM) from stop
     if not learner.best_weights:
         raise Diverged("Training diverged: the validation loss was never finite. Lower model.learning_rate.")
     estimator.network.load_state_dict(learner.best_weights)

@@ -9,6 +9,7 @@ import numpy as np
 import xgboost
 from pydantic import Field, PositiveInt
 
+from fluxnets.errors import UserError
 from fluxnets.features.spec import PFT_FEATURES
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Fit, RowEstimator
@@ -104,6 +105,9 @@ class Forest(RowEstimator[ForestSettings]):
 
     def load(self, folder: Path) -> None:
         files = {tuple(file.stem.split("-")[1:]): file for file in folder.glob("forest-*.ubj")}
+        for number in map(str, range(len(self.targets))):
+            if (number, _ALL) not in files and any((number, name) not in files for name in PFT_FEATURES):
+                raise UserError(f"{folder} lacks some of its forests. Copy the run again, or train anew.")
         self.forests = {(int(number), name): xgboost.Booster(model_file=file) for (number, name), file in files.items()}
 
 

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, cast
 
 import torch
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from fluxnets.models.cpu import recurrent
@@ -16,13 +16,12 @@ _LONGEST_INITIAL_MEMORY = 1000  # steps
 class LSTMSettings(NetworkSettings):
     layers: PositiveInt = 1
     """Stacked LSTM layers."""
-    batch_size: PositiveInt = 96
+    batch_size: PositiveInt = 48
     """Sequences in each optimiser step; 24 with `windows=paper`. They stay for a year of pieces, so with few, the
     weights drift towards those sites."""
-    piece_steps: PositiveInt = 92
+    piece_steps: PositiveInt = 183
     """Scored time steps of each sequence in one optimiser step."""
-    learning_rate: PositiveFloat = 0.01
-    """AdamW's learning rate."""
+    patience: PositiveInt = 5
 
     @model_validator(mode="before")
     @classmethod

@@ -29,9 +29,7 @@ _COMPARISONS = {
 }
 
 
-def evaluate(
-    runs: Sequence[str | Path] | str | Path, out: str | Path | None = None, *, day_share: float | None = None
-) -> pd.DataFrame:
+def evaluate(runs: storage.Paths, out: str | Path | None = None, *, day_share: float | None = None) -> pd.DataFrame:
     """Score the out-of-fold predictions of `runs` at every scale, and return the medians over sites.
 
     `site_scores.csv`, `medians.csv`, `report.html` and its `report_files/` go to `out`: by default `evaluation/` in a
@@ -39,7 +37,7 @@ def evaluate(
     report compares runs on common sites. `day_share` is the share of a day's steps that must be valid; by default
     each run's own.
     """
-    paths = [runs] if isinstance(runs, str | Path) else runs
+    paths = storage.as_paths(runs)
     opened = list({run.path.resolve(): run for path in paths for run in Run.all_finished(path)}.values())
     if not opened:
         raise UserError("Give at least one run folder to evaluate.")

@@ -103,7 +103,7 @@ def _render(block: Block, simulated: bool, files: dict[str, bytes | pd.DataFrame
     if isinstance(block, Chart):
         files[name] = png = _png(block.figure, simulated)
         return {**common, "kind": "chart", "png": base64.b64encode(png).decode()}
-    files[name] = block.rows.assign(data="simulated") if simulated and "data" not in block.rows else block.rows
+    files[name] = storage.labelled(block.rows, simulated and "data" not in block.rows)
     shown = block.rows if block.shown is None else block.shown
     return {
         **common,

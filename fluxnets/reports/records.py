@@ -87,8 +87,8 @@ class Record:
         table = pd.DataFrame(facts, pd.Index(self.observations["site"].values, name="site"))
         return table.assign(pft=table["igbp"].map(_PFT_OF).fillna(OTHER_PFT), citation=table["citation"].fillna(""))
 
-    def observed(self, name: str, site: str, span: slice = slice(None)) -> np.ndarray:
-        return self.observations[name].variable[self.sites.index.get_loc(site), span].values
+    def observed(self, name: str, site: str) -> np.ndarray:
+        return self.observations[name].variable[self.sites.index.get_loc(site)].values
 
     def predicted(self, name: str, site: str, span: slice = slice(None)) -> np.ndarray:
         return self.predictions[name].variable[self.sites.index.get_loc(site), span].values

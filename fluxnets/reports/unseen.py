@@ -17,13 +17,14 @@ _FEWEST_YEARS = 3  # for a correlation
 
 
 def twins(records: Sequence[Record], target: str) -> list[tuple[Record, Record]]:
-    """Runs that held out time, each with the like run that held out sites."""
+    """Runs that held out time, each with the first like run that held out sites."""
 
     def likeness(record: Record) -> tuple:
         return record.config["model"], record.config["features"], record.config["towers"], record.config["max_flag"]
 
     own = [record for record in records if target in record.site_means]
-    return [(a, b) for a in own for b in own if a.saw_its_sites > b.saw_its_sites and likeness(a) == likeness(b)]
+    found = ((a, [b for b in own if a.saw_its_sites > b.saw_its_sites and likeness(a) == likeness(b)]) for a in own)
+    return [(seen, unseen[0]) for seen, unseen in found if unseen]
 
 
 def remainder(pairs: Sequence[tuple[Record, Record]], target: str) -> Iterator[Block]:

@@ -12,9 +12,10 @@ from fluxnets import progress, storage
 from fluxnets.errors import UserError, listing
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.devices import choose_devices
+from fluxnets.models.drivers import check_offered
 from fluxnets.models.estimator import find
 from fluxnets.models.inference import SITES_ABREAST, predict_sites
-from fluxnets.models.sites import SiteData, UnusableSite, check_offered, load_site
+from fluxnets.models.sites import SiteData, UnusableSite, load_site
 from fluxnets.runs.folder import Run
 from fluxnets.runs.series import write_series
 from fluxnets.runs.trust import Trust

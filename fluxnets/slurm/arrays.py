@@ -14,7 +14,7 @@ from fluxnets.slurm.commands import Job
 
 log = logging.getLogger(__name__)
 _STAGES = ("search", "folds", "scoring", "upscale", "benchmark")
-_OWN_OPTIONS = ("--array", "-a", "--output", "-o", "--wait", "-W", "--wrap", "--clusters", "-M")
+_OWN_OPTIONS = ("--array", "-a", "--output", "-o", "--wait", "-W", "--wrap", "--clusters", "-M", "--dependency", "-d")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ def submit_chain(
             "--parsable",
             f"--array={_ranges(sorted(array.tasks))}{f'%{at_once}' if at_once else ''}",
             f"--output={str(folder).replace('%', '%%')}/{array.stage}-%A_%a.log",
+            "--export=ALL",
             *options,
             *([f"--dependency=afterok:{':'.join(earlier)}", "--kill-on-invalid-dep=yes"] if earlier else []),
             str(Path(__file__).with_name(f"{array.stage}.sbatch")),
@@ -84,7 +85,7 @@ def _options(sbatch: Sequence[str]) -> list[str]:
     except ValueError as error:
         raise UserError(f"Cannot read the sbatch options: {error}.") from error
     for option in options:
-        if option.partition("=")[0] in _OWN_OPTIONS:
+        if option.partition("=")[0] in _OWN_OPTIONS or option[:2] in _OWN_OPTIONS:
             raise UserError(f"The sbatch option {option} cannot be passed on, since fluxnets relies on its own.")
     return options
 

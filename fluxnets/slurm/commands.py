@@ -13,6 +13,8 @@ from typing import NamedTuple
 from fluxnets import storage
 from fluxnets.errors import UserError
 
+# These would hide our jobs from squeue, or send them where it does not look.
+_MISLEADING = ("SQUEUE_", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
 _DEFAULT_ARRAY_SIZE = 1001
 
 
@@ -32,7 +34,8 @@ def call(command: Sequence[str]) -> str:
     if not shutil.which(command[0]):
         raise UserError(f"{command[0]} was not found. Run this on a Slurm login node, or without `submit`.")
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    result = subprocess.run(command, capture_output=True, text=True, check=False, env={**os.environ, "PATH": path})
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(_MISLEADING)} | {"PATH": path}
+    result = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
     if result.returncode:
         raise UserError(f"{command[0]} failed: {' '.join(result.stderr.split())}")
     return result.stdout
@@ -52,7 +55,9 @@ def in_queue(jobs: Sequence[Job]) -> dict[str, tuple[str, str]]:
     """State and reason of each task of `jobs` that Slurm has not finished with, by `<job>_<index>`."""
     if not jobs or not shutil.which("squeue"):
         return {}
-    lines = call(["squeue", "--noheader", "--array", f"--user={getpass.getuser()}", "--format=%i|%T|%r"]).splitlines()
+    lines = call(
+        ["squeue", "--all", "--noheader", "--array", f"--user={getpass.getuser()}", "--format=%i|%T|%r"]
+    ).splitlines()
     ours = {job.id for job in jobs}
     rows = (line.strip().split("|", 2) for line in lines)
     return {name: (state, reason) for name, state, reason in rows if name.partition("_")[0] in ours}

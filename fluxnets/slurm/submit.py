@@ -12,9 +12,10 @@ from fluxnets.errors import UserError
 from fluxnets.slurm import arrays, commands
 from fluxnets.slurm.arrays import Array
 from fluxnets.slurm.status import slurm_folder, status
+from fluxnets.storage import Paths
 from fluxnets.training.config import read_settings
 from fluxnets.training.plan import Plan
-from fluxnets.upscaling.plan import Options, Runs, Upscaling
+from fluxnets.upscaling.plan import Options, Upscaling
 
 log = logging.getLogger(__name__)
 _TILES_IN_A_SHARD = 10
@@ -60,7 +61,7 @@ def submit_train(
 
 
 def submit_upscale(
-    runs: Runs,
+    runs: Paths,
     forcing: str | Path,
     out: str | Path,
     *,

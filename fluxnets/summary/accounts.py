@@ -43,6 +43,8 @@ def cautions(digests: Sequence[Digest]) -> Iterator[str]:
         name = digest.source.name
         notes = [digest.note, *totals.annual_totals(digest)["note"]]
         yield from (f"{name}: {note}" for note in dict.fromkeys(notes) if note)
+        if isinstance(digest.source, ProductSource) and (experiment := digest.source.product.experiment):
+            yield f"{name} was made with {experiment}, so it does not estimate the real flux."
         if digest.source.role == "product" and (lost := 1 - digest.common.area / digest.land) > _MUCH:
             yield (
                 f"{name}: {lost:.0%} of its land is left out, since it has gaps there or another input has no value. "

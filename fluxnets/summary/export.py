@@ -81,6 +81,7 @@ def _global_attributes(product: OpenProduct, name: str) -> dict[str, Any]:
         "title": f"{'SIMULATED: ' * product.simulated}{name}, monthly land–atmosphere fluxes upscaled from towers",
         "source": f"fluxnets {attrs['fluxnets_version']}: {attrs['model']} with the features {attrs['features']}",
         "history": f"Written by fluxnets {__version__} summarise from {product.path.resolve().name}",
+        **({"experiment": product.experiment} if product.experiment else {}),
         "simulated": np.int32(product.simulated),
         **({"comment": storage.SIMULATED_NOTICE} if product.simulated else {}),
     }

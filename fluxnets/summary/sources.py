@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fluxnets import timeaxis
+from fluxnets import storage, timeaxis
+from fluxnets.errors import listing
 from fluxnets.grids.geometry import Grid
 from fluxnets.summary.cells import Cells, Window
 from fluxnets.tasklist import TaskList
@@ -80,6 +81,10 @@ class OpenProduct:
         self.cells = Cells.around(self.grid, str(path), self.data.attrs["resolution"])
         self.months = timeaxis.index_of(self.data["time"].values, "1MS")
         self.simulated = bool(self.data.attrs["simulated"])
+        made = storage.read_json(path / ".zattrs")["made_from"]
+        flaws = [f"{listing(made['hold'])} held at the first year"] * bool(made.get("hold"))
+        #: What makes it unfit as an estimate of the real flux, if anything does.
+        self.experiment = " and ".join(flaws + ["no spin-up"] * made["cold_start"])
         self.tiles = sorted(Tile(**task.keys) for task in TaskList(path).tasks)
 
     @cached_property

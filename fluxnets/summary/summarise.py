@@ -10,6 +10,7 @@ import pandas as pd
 from fluxnets import storage
 from fluxnets.errors import UserError
 from fluxnets.reports.page import Block, Section, write_page
+from fluxnets.storage import Paths, as_paths
 from fluxnets.summary import accounts, atlas, totals
 from fluxnets.summary.digest import Digest, digest
 from fluxnets.summary.export import export
@@ -19,7 +20,6 @@ from fluxnets.summary.references import read_land_fraction
 from fluxnets.summary.sources import ProductSource
 
 log = logging.getLogger(__name__)
-Paths = str | Path | Sequence[str | Path]
 # Each takes the digests of one target, and yields blocks. One that yields none is left out.
 _SECTIONS: dict[str, Callable[[Sequence[Digest]], Iterable[Block]]] = {
     "inputs": accounts.inputs,
@@ -50,11 +50,10 @@ def summarise(
     total, unless it has its own or a product covers it. `out` gets `report.html` and its `report_files/`, `totals.csv`
     and `monthly_totals.csv` by member, and with `netcdf` each product as `netcdf/<name>/<name>.nc`.
     """
-    sources = open_sources(_paths(products), _paths(references))
+    sources = open_sources(as_paths(products), as_paths(references))
     given = read_land_fraction(Path(land_fraction)) if land_fraction else None
     folder = Path(out)
-    if (folder / ".zgroup").exists():
-        raise UserError(f"{folder} is a Zarr store. Give --out a folder of its own.")
+    storage.check_output_folder(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -80,10 +79,6 @@ def summarise(
                 export(source.product, name, share, folder / "netcdf" / name / f"{name}.nc")
     log.info("The report is %s", folder / "report.html")
     return pd.concat(map(totals.overview, annual), ignore_index=True)
-
-
-def _paths(paths: Paths) -> list[Path]:
-    return [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
 
 
 def _sections(digests: Mapping[str, Sequence[Digest]]) -> Iterator[Section]:

@@ -20,7 +20,6 @@ from fluxnets.variables import REANALYSIS_SUFFIX, Flag
 MOST_CELLS = 25  # a box of one degree, drawn round a tower
 # The time-series CSV declares no units.
 _CSV_UNITS = {"TA": "K", "PA": "Pa", "WS": "m s-1", "SW_IN": "J m-2", "LW_IN": "J m-2", "P": "m"}
-_LAND_SPACING = 0.1
 
 
 @dataclass
@@ -116,7 +115,9 @@ def _drivers(parts: list[_Stamped]) -> Reading:
             np.copyto(stamped[source][one.first - first : one.stop - first], one.values, where=~np.isnan(one.values))
 
     running = _running(stamped, first, spacing)
-    running = _running(stamped, first, _LAND_SPACING) if running else running  # a dry month's rain follows the rest
+    running = (
+        _running(stamped, first, reanalysis.LAND_SPACING) if running else running
+    )  # a dry month's rain follows the rest
     series, index = {}, np.arange(first, stop - 1)
     for name, recipe in reanalysis.recipes_for(stamped).items():
         inputs, undone = [stamped[source] for source in recipe.inputs], recipe.inputs[0] in running

@@ -11,6 +11,7 @@ import pandas as pd
 
 from fluxnets import __version__, progress, storage, tasks, timeaxis
 from fluxnets.errors import UserError, listing
+from fluxnets.storage import Paths, as_paths
 from fluxnets.timeaxis import Step
 from fluxnets.towers import additions, columnmap, derive, era5, sources, timezones, writer
 from fluxnets.towers.assemble import assemble, has_flux
@@ -19,7 +20,6 @@ from fluxnets.towers.store import TowerStore
 from fluxnets.variables import describe
 
 log = logging.getLogger(__name__)
-Paths = Sequence[str | Path] | str | Path
 _MOST_WORKERS = 8  # each holds one site's tables in memory
 
 
@@ -49,21 +49,17 @@ def ingest(
     can be stored.
     """
     out, store_step = Path(out).expanduser(), timeaxis.as_step(step)
-    maps = [columnmap.load(path) for path in _paths(column_map or [])]
+    maps = [columnmap.load(path) for path in as_paths(column_map or [])]
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with storage.lock(out), tempfile.TemporaryDirectory(prefix="fluxnets-") as unpacked:
             store = _existing(out, store_step)
             places = {str(site): dict(row) for site, row in store.sites[["lat", "lon"]].iterrows()} if store else {}
-            found = sources.survey(_paths(paths), maps, Path(unpacked), places)
+            found = sources.survey(as_paths(paths), maps, Path(unpacked), places)
             outcomes = _update(found, store, out, store_step, workers or min(tasks.cpu_count(), _MOST_WORKERS))
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error}. Check the path, permissions and free space.") from error
     return pd.DataFrame(map(_row, outcomes))
-
-
-def _paths(given: Paths) -> list[Path]:
-    return [Path(path).expanduser() for path in ([given] if isinstance(given, str | Path) else given)]
 
 
 def _update(found: sources.Survey, store: TowerStore | None, out: Path, step: Step, workers: int) -> list[_Outcome]:

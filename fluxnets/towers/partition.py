@@ -1,4 +1,4 @@
-"""GPP and respiration from NEE, for a tower that reports neither: night-time NEE extrapolated by temperature."""
+"""GPP and respiration from NEE, for a tower without GPP: night-time NEE extrapolated by temperature."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -39,20 +39,21 @@ def partitioned(series: Mapping[str, Series]) -> dict[str, Series]:
         limits = ustar.thresholds(ustar.nights(nee.first, nee.step, light, celsius, mixing, trusted))[1]
         limit = limits[ustar.seasons(nee.first, len(trusted), nee.step)[0]]
         trusted[np.isfinite(limit) & ~(mixing >= limit)] = np.nan
-    respiration = _respiration(np.where(light < ustar.NIGHT, trusted, np.nan), celsius, nee.step)
+    nights = np.where(light < ustar.NIGHT, trusted, np.nan)
+    respiration = values("RECO") if "RECO" in series else _respiration(nights, celsius, nee.step)
     uptake = respiration - values("NEE")
     uptake = np.where(np.isnan(light), np.nan, uptake * (light >= ustar.NIGHT))
-    found = {"GPP": (uptake, np.maximum(nee.flags, Flag.GOOD)), "RECO": (respiration, Flag.GOOD)}
+    found = {"GPP": (uptake, nee.flags), "RECO": (respiration, Flag.GOOD)}
     return {
         name: replace(
             nee,
             values=flux.astype(np.float32),
             flags=np.where(np.isnan(flux), Flag.MISSING, flags).astype(np.uint8),
             good=(np.isfinite(flux) & (flags <= Flag.GOOD)).astype(np.float32),
-            conversion=f"{DERIVED_MARK} from night-time NEE",
+            conversion=f"{DERIVED_MARK} from {'RECO and' if 'RECO' in series else 'night-time'} NEE",
         )
         for name, (flux, flags) in found.items()
-        if np.isfinite(flux).any()
+        if name not in series and np.isfinite(flux).any()
     }
 
 

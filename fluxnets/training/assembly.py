@@ -10,7 +10,9 @@ import pandas as pd
 
 from fluxnets import storage
 from fluxnets.errors import UserError
+from fluxnets.evaluation.agreement import EXTREMES
 from fluxnets.evaluation.scores import SiteSeries, medians, score_sites
+from fluxnets.models.estimator import label_of
 from fluxnets.models.sites import SiteData
 from fluxnets.runs.scoring import score
 from fluxnets.runs.series import write_series
@@ -21,7 +23,7 @@ from fluxnets.variables import REANALYSIS_SUFFIX
 
 log = logging.getLogger(__name__)
 # Kept beside the observations, so that a report needs no tower store.
-CONTEXT, EXTREMES = ("SW_IN", "TA", "P"), ("VPD", "SPEI")
+CONTEXT = ("SW_IN", "TA", "P")
 
 
 def assemble(setup: Setup, device: str) -> None:
@@ -33,7 +35,11 @@ def assemble(setup: Setup, device: str) -> None:
     run.scores.unlink(missing_ok=True)
     calibration, coverage = Calibration.of(setup, _joined(setup, 0)), []
     held = {name.removesuffix(REANALYSIS_SUFFIX) for name in corpus.store.variables}
-    context = [name for name in (*CONTEXT, *filter(held.__contains__, EXTREMES)) if name not in corpus.targets]
+    context = [
+        name
+        for name in dict.fromkeys([*CONTEXT, *filter(held.__contains__, EXTREMES.values())])
+        if name not in corpus.targets
+    ]
     with (
         write_series(
             run.predictions, corpus.store, corpus.sites, corpus.targets, simulated=run.simulated, bounds=True
@@ -49,15 +55,16 @@ def assemble(setup: Setup, device: str) -> None:
             span = (data.first, data.first + len(data.real))
             weather = [corpus.store.read_with_reanalysis(data.name, name, *span) for name in context]
             observed.write(data.name, data.first, np.column_stack([data.y[data.lead :], *weather]))
-    label = {"data": "simulated"} if run.simulated else {}
     calibration.trust.save(run)
-    storage.write_table(run.path / "coverage.csv", pd.DataFrame(coverage, columns=COVERAGE_COLUMNS).assign(**label))
+    storage.write_table(
+        run.path / "coverage.csv", storage.labelled(pd.DataFrame(coverage, columns=COVERAGE_COLUMNS), run.simulated)
+    )
     if setup.searches:
-        storage.write_table(run.path / "trials.csv", _trial_table(setup).assign(**label))
+        storage.write_table(run.path / "trials.csv", storage.labelled(_trial_table(setup), run.simulated))
         tables = [_scores(setup, rank).assign(rank=rank) for rank, trials in enumerate(chosen) if None not in trials]
-        storage.write_table(run.top_scores, pd.concat(tables).assign(**label))
+        storage.write_table(run.top_scores, storage.labelled(pd.concat(tables), run.simulated))
     scores = score(run)
-    storage.write_table(run.scores, scores.assign(**label))
+    storage.write_table(run.scores, storage.labelled(scores, run.simulated))
     for folder in (run.path / "checkpoints", *(run.path / "tested").glob("*/")):
         shutil.rmtree(folder, ignore_errors=True)
     for row in medians(scores).drop_duplicates("target").itertuples():
@@ -99,7 +106,7 @@ def _scores(setup: Setup, rank: int) -> pd.DataFrame:
 
 
 def _trial_table(setup: Setup) -> pd.DataFrame:
-    searched = setup.config.search.space[setup.config.model["name"]]
+    searched = setup.config.search.space[label_of(setup.config.model)]
     return pd.DataFrame(
         {"fold": fold, "rank": rank, "trial": trial, "validation_loss": loss}
         | {key: setup.trials[trial][key] for key in searched}

@@ -46,7 +46,9 @@ class Calibration:
             return found
 
         seen = applicability.aligned(np.array(climates), corpus.store.sites.loc[corpus.sites, "lat"].to_numpy())
-        trust = Trust(without(None), features, seen, group_of[corpus.sites].to_numpy())
+        # Errors at sites that a model has learnt from would promise too much anywhere else.
+        elsewhere = {scale: {} for scale in SCALES} if setup.split.cuts_time else without(None)
+        trust = Trust(elsewhere, features, seen, group_of[corpus.sites].to_numpy())
         return cls(setup, group_of, trust, {group: without(group) for group in set(group_of)})
 
     def own(self, site: str) -> dict[str, dict[str, Interval]]:

@@ -10,14 +10,9 @@ from fluxnets import settings
 from fluxnets.errors import UserError, import_extra, listing, suggest
 from fluxnets.features.spec import expand
 from fluxnets.models.estimator import Estimator, find, label_of, model_settings, with_defaults
-from fluxnets.settings import Settings, Source
+from fluxnets.settings import Names, Settings, Source
 
 DEFAULT_MODEL = "lstm"
-# One name, or several with commas between, may stand without brackets.
-Names = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda given: [n.strip() for n in given.split(",")] if isinstance(given, str) else given),
-]
 PathText = Annotated[str, Field(min_length=1)]
 Model = Annotated[dict[str, Any], BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)]
 Method = Literal["sites", "leave_one_site_out", "leave_n_sites_out", "years", "random", "table"]
@@ -81,7 +76,7 @@ class SearchSettings(Settings):
     shared: bool = False
     """Choose once, on the first fold, for all folds. That is cheaper, but lets the choice see others' test sites."""
     space: dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]] = Field(default_factory=dict)
-    """For a model's name, the values to draw each setting from, in the place of the model's own space."""
+    """For a model's name or label, the values to draw each setting from, in the place of the model's own space."""
 
 
 class WandbSettings(Settings):
@@ -154,9 +149,9 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
     feature_sets = () if "features" in config.model_fields_set else config.sweep.features
     feature_sets = tuple(dict.fromkeys(feature_sets)) or (config.features,)
     models = tuple(map(with_defaults, chosen))
-    for name in config.search.space:
+    for name in config.search.space.keys() - set(map(label_of, (*chosen, *config.sweep.models))):
         find(name)
-    space = {model["name"]: _space(model, config.search) for model in chosen} if config.search.trials > 1 else {}
+    space = {label_of(model): _space(model, config.search) for model in chosen} if config.search.trials > 1 else {}
     for model in models:
         for kind in find(model["name"]).kinds(model_settings(model)):
             _check_suits(kind, label_of(model), config)
@@ -209,7 +204,7 @@ def _space(model: dict[str, Any], search: SearchSettings) -> dict[str, list[Any]
     own = {key: values for key, values in find(model["name"]).search_space.items() if key not in model}
     return {
         key: [model_settings({**model, key: value}).model_dump(mode="json")[key] for value in values]
-        for key, values in search.space.get(model["name"], own).items()
+        for key, values in search.space.get(label_of(model), search.space.get(model["name"], own)).items()
     }
 
 

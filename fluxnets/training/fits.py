@@ -83,6 +83,10 @@ def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
     parts = {role: setup.split.part(corpus, fold, role) for role in ROLES}
     kind, scaling = find(model["name"]), Scaling.of(parts["train"])
     estimator = kind(model_settings(model), corpus.spec, corpus.targets, scaling, device)
+    if any(one.stops_each_target for one in kind.kinds(estimator.settings)):
+        counts = np.sum([data.moments[1][0] for data in parts["valid"]], axis=0)
+        for name in np.array(corpus.targets)[counts == 0]:
+            raise UserError(f"No validation site of this fold has {name}. Lower split.folds.")
     # Named for settings and data, so that no checkpoint can be resumed by another fit.
     scratch = setup.run.path / "checkpoints" / f"{trial}-{fold}-{setup.run.manifest['fingerprint']}"
     scratch.mkdir(parents=True, exist_ok=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 from fluxnets import storage
 from fluxnets.errors import UserError, listing
 from fluxnets.models.devices import choose_devices
+from fluxnets.models.drivers import AbsentVariable
 from fluxnets.models.estimator import find
-from fluxnets.models.sites import AbsentVariable
 from fluxnets.runs.folder import Run
 from fluxnets.tasklist import Task, TaskList
 from fluxnets.training.config import TrainSettings

@@ -34,7 +34,7 @@ def expand(config: TrainSettings) -> dict[str, TrainSettings]:
             name = "-".join([name.partition("-")[0][:30], storage.fingerprint(parts[:2])[:8], *parts[2:]])
         if name in setups:
             raise UserError(f"sweep: two setups would share the folder {name}. Rename a feature.")
-        space = {key: value for key, value in config.search.space.items() if key == model["name"]}
+        space = {key: value for key, value in config.search.space.items() if key == label_of(model)}
         own = {"model": model, "features": features, "run": str(Path(config.run, name)), "sweep": SweepSettings()}
         own |= {
             "search": config.search.model_copy(update={"space": space}),
@@ -70,7 +70,7 @@ class Setup:
     @cached_property
     def trials(self) -> list[dict[str, Any]]:
         """The model's settings in each trial: distinct points of its space, the same for every fold and feature set."""
-        space = self.config.search.space.get(self.config.model["name"], {})
+        space = self.config.search.space.get(label_of(self.config.model), {})
         choices = {key: list({repr(value): value for value in space[key]}.values()) for key in sorted(space)}
         wanted = min(self.config.search.trials, int(np.prod([len(values) for values in choices.values()], dtype=float)))
         rng = np.random.default_rng(self.config.seed)

@@ -35,12 +35,15 @@ class Split:
     stopping: int = 1
     random_seed: int | None = None
 
+    @property
+    def cuts_time(self) -> bool:
+        return self.random_seed is not None or "year" in self.table
+
     def part(self, corpus: Corpus, fold: int, role: Role) -> Corpus:
         order = (fold + np.arange(self.count)) % self.count
         groups = {"test": order[:1], "valid": order[1 : 1 + self.stopping], "train": order[1 + self.stopping :]}[role]
         sites = set(self.table.loc[self.table["fold"].isin(groups), "site"])
-        cuts_time = self.random_seed is not None or "year" in self.table
-        keep = partial(self._steps_in, groups, corpus.spec.step) if cuts_time else None
+        keep = partial(self._steps_in, groups, corpus.spec.step) if self.cuts_time else None
         return corpus.subset([site for site in corpus.sites if site in sites], keep)
 
     def checksums(self, corpus: Corpus) -> Mapping[str, str]:

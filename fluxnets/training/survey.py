@@ -11,16 +11,8 @@ from fluxnets import progress, timeaxis
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import COMPUTED, DERIVED, GROUPS, MEMORY, FeatureSpec, expand
 from fluxnets.models.corpus import Corpus, remember
-from fluxnets.models.sites import (
-    SiteData,
-    UnusableSite,
-    check_offered,
-    driver_resolution,
-    is_constant,
-    is_night,
-    load_site,
-    with_categories,
-)
+from fluxnets.models.drivers import check_offered, driver_resolution, is_constant, is_night, with_categories
+from fluxnets.models.sites import SiteData, UnusableSite, load_site
 from fluxnets.towers.store import TowerStore
 from fluxnets.training.config import SiteSettings, TrainSettings
 from fluxnets.variables import FROM_LATENT_HEAT
@@ -58,8 +50,10 @@ def survey(config: TrainSettings) -> Survey:
     sites = _chosen(store, config.sites)
     cache_bytes = int(config.cache_gb * 1e9)
     rows: dict[str, dict] = {site: {"left_out": ""} for site in sites}
-    for site in [] if config.sites.include else sites:
-        if problem := store.sites.at[site, "problem"]:
+    for site in sites:
+        if (problem := store.sites.at[site, "problem"]) and config.sites.include:
+            log.warning("%s failed a check (%s), and is used since sites.include names it", site, problem)
+        elif problem:
             rows[site]["left_out"] = f"failed a check ({problem}); name it in sites.include to use it anyway"
     checksums: dict[str, str] = {}
     # Only the sites that are used may set a driver's resolution, so a change in them can call for a second look.

@@ -16,6 +16,7 @@ from fluxnets.models.bundle import Bundle
 from fluxnets.models.devices import choose_devices
 from fluxnets.runs.folder import Run
 from fluxnets.runs.trust import Trust
+from fluxnets.storage import Paths
 from fluxnets.tasklist import TaskList
 from fluxnets.upscaling import checks
 from fluxnets.upscaling.aggregation import OUTPUTS
@@ -27,7 +28,6 @@ from fluxnets.upscaling.tile_task import Delivery, Pass
 from fluxnets.upscaling.tiles import Tile, deal, land_tiles
 
 log = logging.getLogger(__name__)
-Runs = str | Path | Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ class Upscaling:
     members: list[list[Bundle]]
 
     @classmethod
-    def plan(cls, runs: Runs, forcing: str | Path, out: str | Path, options: Options) -> "Upscaling":
+    def plan(cls, runs: Paths, forcing: str | Path, out: str | Path, options: Options) -> "Upscaling":
         groups, extent = _chosen_groups(options.groups), Extent.of(options.region, options.period)
         if options.tile < 1 or (options.workers is not None and options.workers < 1):
             raise UserError("The tile's width and the number of workers must be at least 1.")
-        sources = [Run.finished(path) for path in ([runs] if isinstance(runs, str | Path) else runs)]
+        sources = [Run.finished(path) for path in storage.as_paths(runs)]
         store, root, ensembles = ForcingStore(forcing), Path(out).absolute(), [run.members() for run in sources]
         steps = {members[0].estimator.spec.step for members in ensembles}
         if len(steps) != 1:
@@ -120,7 +120,6 @@ class Upscaling:
                 "Conventions": "CF-1.10",
                 "model": members[0].name,
                 "features": ", ".join(run.manifest["config"]["features"]),
-                **({"held_at_first_year": ", ".join(held)} if held else {}),
             }
             deliveries.append(
                 Delivery(run.path.absolute(), Product(path), layout, {"run": _weights(run), **shared}, facts)

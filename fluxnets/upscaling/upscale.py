@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from fluxnets import tasks
+from fluxnets.storage import Paths
 from fluxnets.upscaling.estimate import Estimate, estimate
-from fluxnets.upscaling.plan import Options, Runs, Upscaling
+from fluxnets.upscaling.plan import Options, Upscaling
 
 log = logging.getLogger(__name__)
 _STEPS_WORTH_A_PROCESS = 3e7  # member-cell-steps that take about as long as starting one
 
 
-def upscale(runs: Runs, forcing: str | Path, out: str | Path, *, shard: str = "0/1", **options: Any) -> Path:
+def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "0/1", **options: Any) -> Path:
     """Predict every land cell of `forcing` with each member of a run, and write period means to `out`.
 
     Several runs share one pass over the forcing, and `out` is then a folder with a product for each. Calling again
@@ -47,7 +48,7 @@ def upscale(runs: Runs, forcing: str | Path, out: str | Path, *, shard: str = "0
 
 
 def estimate_upscaling(
-    runs: Runs, forcing: str | Path, out: str | Path, *, shard: str = "0/1", **options: Any
+    runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "0/1", **options: Any
 ) -> Estimate:
     """The cells, hours, bytes and time that `upscale` has yet to spend with the same arguments. Nothing is written."""
     index, shards = tasks.parse_shard(shard)

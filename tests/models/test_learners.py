@@ -88,3 +88,5 @@ def test_each_pft_s_forest_learns_from_that_type_alone(corpus, tmp_path_factory)
     unseen = whole.stream(x)[0]
     assert np.corrcoef(unseen.ravel(), expected.ravel())[0, 1] > 0.8
     assert not np.allclose(unseen, expected, atol=1e-3)
+    with pytest.raises(UserError, match="lacks some of its forests"):
+        whole.load(tmp_path_factory.mktemp("empty"))

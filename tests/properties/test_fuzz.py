@@ -131,11 +131,10 @@ PARSERS = {
     settings_file: SETTINGS,
     override: OVERRIDES,
 }
-TOO_DEEP = pytest.mark.xfail(raises=RecursionError, reason="settings.merge does not refuse deeply nested brackets")
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("parser", [pytest.param(one, marks=TOO_DEEP if one is override else ()) for one in PARSERS])
+@pytest.mark.parametrize("parser", PARSERS)
 def test_damage_is_read_or_refused(parser, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "blaming", nullcontext)  # it would turn a crash into a refusal that names no cause
     for seed in PARSERS[parser]:

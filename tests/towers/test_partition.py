@@ -48,6 +48,16 @@ def test_a_site_s_own_gpp_is_never_mixed_with_ours(tower, tmp_path):
     assert read(tmp_path / "towers.zarr")["GPP"][0, 9000:].isnull().all()
 
 
+def test_derived_gpp_keeps_the_flags_of_nee_and_uses_a_tower_s_own_respiration(tower, tmp_path):
+    table = tower[0].assign(NEE_QC=tower[0].index % 3, RECO=np.where(tower[0].index < 9000, 4.0, np.nan))
+    table.to_csv(tmp_path / "XX-Sim.csv", index=False)
+    fluxnets.ingest(list(tmp_path.iterdir()), tmp_path / "towers.zarr", step="30min")
+    found = read(tmp_path / "towers.zarr").isel(site=0)
+    np.testing.assert_array_equal(found["GPP_QC"][:9000], found["NEE_QC"][:9000])
+    np.testing.assert_allclose(found["GPP"], (table["RECO"] - table["NEE"]) * (table["SW_IN"] >= 10), atol=1e-4)
+    assert found["RECO"][9000:].isnull().all()
+
+
 @pytest.mark.parametrize("site", ["US-Me2", "US-MMS", "US-Ton"])
 def test_it_agrees_with_oneflux_at_real_towers(site, shared, tmp_path):
     table = pd.read_parquet(shared / "towers" / "wide" / f"{site}.parquet")

@@ -7,6 +7,8 @@ import pytest
 import fluxnets
 from fluxnets.errors import UserError
 from fluxnets.runs.folder import Run
+from fluxnets.runs.trust import Trust
+from fluxnets.training.config import read_settings
 from fluxnets.variables import CARBON_PER_CO2
 from tests.support import read
 
@@ -49,6 +51,21 @@ def test_every_model_runs_under_every_split_and_absent_inputs_are_named(sweep, c
     fluxnets.train(sweep / "config.yaml")
     assert "Skipped, since no site has SWC: linear-PAR+SWC-random, stump-PAR+SWC-random" in caplog.text
     assert "Left out, no SOIL: SIM-08" in caplog.text
+
+
+def test_models_of_one_name_have_their_own_search_spaces():
+    models = [{"name": "fcn", "label": "shallow", "layers": 1}, {"name": "fcn", "label": "free"}]
+    config = read_settings([{"towers": "t", "run": "r", "sweep": {"models": models}, "search": {"trials": 4}}])
+    for settings in (config, read_settings([config.plain])):
+        assert ["layers" in settings.search.space[label] for label in ("shallow", "free")] == [False, True]
+
+
+def test_a_run_that_saw_its_test_sites_promises_no_interval_elsewhere(world, tmp_path):
+    twice = {"model": "linear", "sweep": {"splits": ["random", "sites"]}, "split": {"folds": 3}, "workers": 1}
+    sweep = fluxnets.train(twice, towers=world.towers, run=tmp_path)
+    seen, unseen = (Trust.load(run).intervals for run in Run.all_finished(sweep))
+    assert seen == {"step": {}, "monthly": {}}
+    assert set(unseen["step"]) == {"ET"}
 
 
 def test_a_misspelt_feature_is_not_skipped(towers, tmp_path):

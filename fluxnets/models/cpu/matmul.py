@@ -15,7 +15,12 @@ from numba.extending import intrinsic
 
 from fluxnets.jit import compiled
 
-_WIDTH = 16 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 8
+_FEATURES = numba.config.CPU_FEATURES  # if the user set them; the width must follow what numba's cache is keyed by
+_WIDTH = (
+    16
+    if (llvmlite.binding.get_host_cpu_features().get("avx512f") if _FEATURES is None else "+avx512f" in _FEATURES)
+    else 8
+)
 _VECTORS = 3
 #: A tile has this many outputs, each at this many columns: twelve of the sixteen registers of AVX2.
 OUTPUTS, LANES = 4, _VECTORS * _WIDTH

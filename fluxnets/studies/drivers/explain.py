@@ -45,6 +45,7 @@ def explain(
     """
     source, out = Run.finished(run), Path(out)
     import_extra("SALib")
+    storage.check_output_folder(out)
     if (trajectories is not None and trajectories < 2) or seed < 0 or (workers is not None and workers < 1):
         raise UserError("There must be at least 2 trajectories and 1 worker, and the seed cannot be negative.")
     if not forcing and any(options.values()):

@@ -12,7 +12,7 @@ import xgboost
 
 from fluxnets import progress, settings, storage, tasks, timeaxis
 from fluxnets.errors import UserError, listing, suggest
-from fluxnets.models.sites import check_offered, with_categories
+from fluxnets.models.drivers import check_offered, with_categories
 from fluxnets.reports.page import write_page
 from fluxnets.studies.gapfill import budgets, filling, learned, report, trials
 from fluxnets.studies.gapfill.options import GapfillSettings
@@ -60,15 +60,14 @@ def gapfill(towers: str | Path, out: str | Path, *configs: settings.Source, **ov
                 log.warning("%s: %s", notice, listing(sites))
             if not rows:
                 raise UserError(f"No site in {towers} has enough good {listing(options.fluxes)} to fill from.")
-        label = {"data": "simulated"} if store.simulated else {}
         skill = pd.DataFrame(rows, columns=trials.SKILL_COLUMNS)
         annual = budgets.annual_sums(TowerStore(out / "filled.zarr"), skill[skill["method"] == options.method])
-        storage.write_table(out / "skill.csv", skill.assign(**label))
-        storage.write_table(out / "annual.csv", annual.assign(**label))
+        storage.write_table(out / "skill.csv", storage.labelled(skill, store.simulated))
+        storage.write_table(out / "annual.csv", storage.labelled(annual, store.simulated))
         ustar = pd.DataFrame(thresholds, columns=["site", "year", "U05", "U50", "U95"])
         write_page(out / "report.html", "Gap-filling", report.sections(skill, annual, ustar, notices, store.simulated))
     log.info("The filled store is %s, and the report %s", out / "filled.zarr", out / "report.html")
-    return report.pooled(skill).assign(**label)
+    return storage.labelled(report.pooled(skill), store.simulated)
 
 
 def _check(store: TowerStore, out: Path, options: GapfillSettings) -> None:
@@ -86,12 +85,9 @@ def _check(store: TowerStore, out: Path, options: GapfillSettings) -> None:
     if fluxes := [name for name in options.features if describe(name).kind == "flux"]:
         raise UserError(f"features: {listing(fluxes)} is missing in real gaps, unlike artificial ones. Drop it.")
     is_ours = (out / "filled.zarr").exists()
-    if (
-        out.is_file()
-        or (out / ".zgroup").exists()
-        or store.path.resolve().is_relative_to((out / "filled.zarr").resolve())
-    ):
-        raise UserError(f"{out} is a file or a store, or its filled.zarr is the input. Give --out a folder of its own.")
+    storage.check_output_folder(out)
+    if store.path.resolve().is_relative_to((out / "filled.zarr").resolve()):
+        raise UserError(f"{out / 'filled.zarr'} is the input. Give --out a folder of its own.")
     if not is_ours and not storage.is_vacant(out / "csv"):
         raise UserError(f"{out / 'csv'} holds other files. Give --out a folder of its own.")
     storage.check_replaceable(out / "filled.zarr", "towers")

@@ -4,8 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from fluxnets.settings import Settings
-from fluxnets.training.config import Names
+from fluxnets.settings import Names, Settings
 
 
 class GapfillSettings(Settings):

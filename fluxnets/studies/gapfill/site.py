@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fluxnets import timeaxis
-from fluxnets.models.sites import is_night
+from fluxnets.models.drivers import is_night
 from fluxnets.studies.gapfill.options import GapfillSettings
 from fluxnets.towers import ustar
 from fluxnets.towers.store import TowerStore

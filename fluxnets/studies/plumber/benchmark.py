@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from fluxnets.errors import UserError, listing
 from fluxnets.reports.page import write_page
 from fluxnets.runs.folder import Run
 from fluxnets.slurm import submit
+from fluxnets.storage import Paths, as_paths
 from fluxnets.studies.plumber.hierarchy import NAMES, Benchmark, hierarchy
 from fluxnets.studies.plumber.options import BenchmarkSettings
 from fluxnets.studies.plumber.outputs import LandModel, find_models
@@ -22,7 +24,6 @@ from fluxnets.towers.store import TowerStore
 from fluxnets.training.train import train
 
 log = logging.getLogger(__name__)
-Paths = str | Path | Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,12 @@ class _Study:
     def plan(cls, towers: str | Path, out: Path, outputs: Paths, sources: Sequence[settings.Source]) -> "_Study":
         """Check everything that can be checked before hours of training."""
         options, store = settings.validate(BenchmarkSettings, settings.merge(sources)), TowerStore(towers)
-        if out.is_file() or (out / ".zgroup").exists() or (out / "run.json").exists():
-            raise UserError(f"{out} is a file, a store or a run. Give --out a folder of its own.")
+        storage.check_output_folder(out)
         for name in (*["LE_CORR"] * options.corrected, *["WS"] * bool(options.wind)):
             if name not in store.variables:
                 source = "It needs NETRAD and G, or the network's own. " * (name == "LE_CORR")
                 raise UserError(f"No site in {towers} has {name}. {source}Do without that option.")
-        paths = [Path(path) for path in ([outputs] if isinstance(outputs, str | Path) else outputs)]
+        paths = as_paths(outputs)
         land_models = find_models(paths, list(store.sites.index), options.names)
         for model in land_models:
             if model.name in NAMES:
@@ -80,16 +80,16 @@ def benchmark(
     report = Report(study.store, study.options, study.benchmarks, study.land_models, tables)
     for caution in report.cautions():
         log.warning("%s", caution)
-    label = {"data": "simulated"} if study.store.simulated else {}
+    label = partial(storage.labelled, simulated=study.store.simulated)
     keys = ["model", "site", "flux", "metric"]
     out.mkdir(parents=True, exist_ok=True)
     with storage.lock(out / "metrics.csv"):
-        storage.write_table(out / "metrics.csv", tables.metrics[[*keys, "value"]].assign(**label))
-        storage.write_table(out / "normalised.csv", report.normalised[[*keys, "dNMV", "iNMV"]].assign(**label))
-        storage.write_table(out / "means.csv", tables.means.assign(**label))
+        storage.write_table(out / "metrics.csv", label(tables.metrics[[*keys, "value"]]))
+        storage.write_table(out / "normalised.csv", label(report.normalised[[*keys, "dNMV", "iNMV"]]))
+        storage.write_table(out / "means.csv", label(tables.means))
         write_page(out / "report.html", "Land models against benchmarks", report.sections())
     log.info("The report is %s", out / "report.html")
-    return report.overview().assign(**label)
+    return label(report.overview())
 
 
 def submit_benchmark(

@@ -9,8 +9,8 @@ import pandas as pd
 
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import FeatureSpec, expand
+from fluxnets.models.drivers import has_driver
 from fluxnets.models.estimator import find
-from fluxnets.models.sites import has_driver
 from fluxnets.studies.plumber.options import BenchmarkSettings
 from fluxnets.towers.store import TowerStore
 from fluxnets.training import folds

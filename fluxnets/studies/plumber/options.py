@@ -4,8 +4,7 @@ from typing import Any
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from fluxnets.settings import Settings
-from fluxnets.training.config import Names
+from fluxnets.settings import Names, Settings
 
 FLUXES = ("LE", "H", "NEE")
 

@@ -1,0 +1,121 @@
+"""The manual's commands and code. All must parse; those of the main pages also run, with short fits."""
+
+import inspect
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import fluxnets
+from fluxnets.cli import app, main
+from fluxnets.models.estimator import find
+from fluxnets.settings import merge, validate
+from fluxnets.studies.gapfill.options import GapfillSettings
+from fluxnets.training import config, train
+from tests.support import CONFIGS, read
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.stem: path for path in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(page, language=""):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page].read_text(encoding="utf-8"), re.S | re.M)
+    return [text for kind, text in found if kind == language]
+
+
+def commands(page):
+    lines = [line.replace("$SLURM_ARRAY_TASK_ID", "0") for text in blocks(page) for line in text.splitlines()]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("fluxnets ")]
+
+
+@pytest.fixture(scope="module")
+def desk(world, tmp_path_factory):
+    """A folder with what the manual takes a reader to have."""
+    folder = tmp_path_factory.mktemp("desk")
+    shutil.copytree(world.files.towers, folder / "downloads")
+    shutil.copytree(world.files.grids, folder / "era5")
+    (folder / "era5" / "simulated_landcover.nc").rename(folder / "landcover.nc")
+    (folder / "configs").symlink_to(CONFIGS)
+    (folder / "other.zarr").symlink_to(world.towers)
+    (folder / "my_models.py").write_text("\n".join(blocks("models", "python")))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def at_desk(desk, monkeypatch):
+    monkeypatch.chdir(desk)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(desk)])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_every_command_parses_and_its_settings_exist(page):
+    for words in commands(page):
+        function, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+        if function.__name__ in ("train", "submit_train"):
+            assert config.read_settings(bound.args).towers.endswith(".zarr")
+        elif function.__name__ == "gapfill":
+            assert validate(GapfillSettings, merge(bound.args)).fluxes
+
+
+def shortened(sources):
+    """Three folds of two small steps, wherever the model has those settings."""
+    chosen = config.read_settings(sources).model
+    short = {"max_steps": 2, "batch_size": 2, "max_rounds": 2, "min_rounds": 0}
+
+    def cut(model):
+        own = {key: value for key, value in short.items() if key in find(model["name"]).settings_class.model_fields}
+        return model | own | ({"parts": list(map(cut, model["parts"]))} if "parts" in model else {})
+
+    return config.read_settings([*sources, {"model": cut(chosen), "split": {"folds": 3}, "workers": 1}])
+
+
+def test_the_main_pages_run_in_order(desk, monkeypatch):
+    monkeypatch.setattr(train, "read_settings", shortened)
+    monkeypatch.setattr(fluxnets.tasks, "cpu_count", lambda: 1)
+    for page in ("README", "training", "upscaling", "models", "trust", "evaluation"):
+        for words in commands(page):
+            if words[0] == "upscale":  # each page starts afresh
+                shutil.rmtree("product.zarr", ignore_errors=True)
+            if words[0] != "evaluate" or page == "README":
+                main(words)
+        for code in blocks(page, "python"):
+            exec(code, {"__name__": "notebook"})
+    main([*commands("drivers")[0], "--trajectories", "2"])
+    main([*commands("gapfill")[1], "fluxes=H"])
+    assert float(read("own.zarr", "monthly")["ET"].mean()) == pytest.approx(
+        float(read("towers.zarr")["LE"].mean()) * 0.0353, rel=0.4
+    )
+    assert {path.parent.name for path in desk.rglob("report.html")} >= {
+        "evaluation",
+        "summary",
+        "explained",
+        "filled_mds",
+    }
+
+
+def test_every_link_leads_somewhere():
+    def anchors(path):
+        titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+    for page in PAGES.values():
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {file}#{anchor}"
+
+
+def test_the_reference_is_that_of_the_settings_classes():
+    assert PAGES["settings"].read_text(encoding="utf-8") == runpy.run_path(ROOT / "docs" / "settings.py")["page"](), (
+        "make docs"
+    )
+
+
+def test_the_architecture_names_every_package_and_only_files_that_exist():
+    text, package = PAGES["ARCHITECTURE"].read_text(encoding="utf-8"), Path(inspect.getfile(fluxnets)).parent
+    assert set(re.findall(r"(\w+\.py)`", text)) <= {path.name for path in package.rglob("*.py")}
+    for path in [*package.glob("[!_]*.py"), *(file.parent for file in package.rglob("*/__init__.py"))]:
+        assert re.search(rf"[`.]{re.escape(path.name)}[`./]", text), path.name
