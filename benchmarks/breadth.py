@@ -25,7 +25,6 @@ def commands(world: World, out: Path) -> dict[str, list]:
     train = {m: ["train", f"towers={towers}", f"run={out / m}", f"model.name={m}", *own] for m, own in _MODELS.items()}
     return {
         "ingest": ["ingest", world.towers, "--out", towers],
-        "submit --dry-run": ["submit", *train["lstm"], "--dry-run"],
         **{f"train {model}": arguments for model, arguments in train.items()},
         "evaluate": ["evaluate", out / "lstm"],
         "predict": ["predict", out / "tcn", "--towers", towers, "--out", out / "predicted.zarr"],

@@ -4,6 +4,7 @@ All fits have one thread, as when folds fill a machine's cores, and are timed in
 clocks stop for validation; ours does not.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -50,8 +51,8 @@ def export(parts: dict, file: Path) -> None:
     np.savez(file, **arrays)
 
 
-def baseline(bench: Bench, loop: str, model: str) -> list[tuple[float, float]]:
-    """For each seed, the best validation loss and the seconds until then."""
+def baseline(bench: Bench, loop: str, model: str) -> list[np.ndarray]:
+    """For each seed, the seconds and the loss at each validation."""
     folder, python = bench.folder / f"{loop}-{model}", sys.executable
     if not (folder / "tuned.json").exists():
         if loop == "neuralhydrology":
@@ -61,7 +62,13 @@ def baseline(bench: Bench, loop: str, model: str) -> list[tuple[float, float]]:
         command = [python, "-m", f"benchmarks.baselines.{loop}_loop", bench.folder / "sites.npz", model, folder]
         subprocess.run(command, cwd=ROOT, check=True, env=os.environ | _ENVIRONMENT)
     curves = json.loads((folder / "tuned.json").read_text())["curves"]
-    return [min((loss, seconds) for seconds, loss in curve) for curve in curves]
+    return list(map(np.array, curves))
+
+
+def best(curve: np.ndarray, span: int) -> tuple[float, float]:
+    """The lowest mean loss of `span` validations in a row, and the seconds until the first of them."""
+    means = np.convolve(curve[:, 1], np.ones(span) / span, "valid")
+    return means.min(), curve[means.argmin(), 0]
 
 
 def ours(parts: dict, model: str, seed: int, goal: float) -> list[tuple[float, float]]:
@@ -85,13 +92,19 @@ def run(bench: Bench, model: str) -> Iterator[Result]:
     tasks.keep_freed_memory()
     peers = {loop: baseline(bench, loop, model) for loop in ["lightning", *["neuralhydrology"] * (model == "lstm")]}
     ours(parts, model, 0, np.inf)  # compiles
-    goals = [min(loss for loss, _ in bests) for bests in zip(*peers.values(), strict=True)]
+    goals = [min(best(curve, 1)[0] for curve in both) for both in zip(*peers.values(), strict=True)]
     curves = [ours(parts, model, seed, goal) for seed, goal in enumerate(goals)]
-    for loop, bests in peers.items():
+    # A baseline's loss jumps by a third between validations, so its best is a dip. The target is on that all the same.
+    for (loop, theirs), (span, what) in itertools.product(peers.items(), {1: "best", 5: "best mean of five"}.items()):
         ratios, details = [], []
-        for (loss, seconds), curve in zip(bests, curves, strict=True):
+        for (loss, seconds), curve in zip((best(one, span) for one in theirs), curves, strict=True):
             spent = next((spent for spent, own in curve if own <= loss), np.inf)
             ratios.append(seconds / spent)
-            own = f"{spent:.1f} s" if ratios[-1] else f"never, but {min(own for _, own in curve):.3f}"
+            own = (
+                f"{spent:.1f} s"
+                if ratios[-1]
+                else f"never: {min(own for _, own in curve):.3f}, stop at {curve[-1][0]:.0f} s"
+            )
             details.append(f"{loss:.3f} in {seconds:.0f} s against {own}")
-        yield Result(f"training {model}, against {loop}", np.median(ratios), TARGETS[model], "; ".join(details))
+        target = TARGETS[model] if span == 1 else None
+        yield Result(f"training {model}, to {loop}'s {what}", np.median(ratios), target, "; ".join(details))

@@ -23,7 +23,8 @@ def test_an_lstm_maps_a_plausible_bavarian_year(allhours, shared, tmp_path):
     model = {"name": "lstm", "width": 16, "batch_size": 24, "max_steps": 192, "learning_rate": 0.01}
     features = ["TA", "SW_IN", "SW_IN_POT", "dSW_IN_POT"]
     run = fluxnets.train(towers=allhours, run=tmp_path / "run", model=model, features=features)
-    et = read(fluxnets.upscale(run, forcing(shared, "bavaria_year", tmp_path), tmp_path / "p.zarr"), "monthly")["ET"]
+    weather = fluxnets.build_forcing(shared / "grids" / "era5" / "bavaria_year", tmp_path / "f.zarr")  # all is land
+    et = read(fluxnets.upscale(run, weather, tmp_path / "p.zarr"), "monthly")["ET"]
     assert 380 < float((et.mean(["lat", "lon"]) * et["time"].dt.days_in_month).sum()) < 600
     assert et.sel(time="2022-07").mean() > 5 * et.sel(time="2022-01").mean()
 

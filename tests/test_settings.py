@@ -64,3 +64,10 @@ def test_differences_name_nested_keys():
 def test_text_keeps_its_spelling_through_a_written_config(text, tmp_path):
     (tmp_path / "a.yaml").write_text(settings.to_yaml(load(f"run={text}").model_dump()))
     assert load(tmp_path / "a.yaml").run == text
+
+
+def test_a_shipped_config_is_found_by_its_name_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert settings.merge(["best"])["model"]["name"] == "blend"
+    with pytest.raises(UserError, match="For the shipped one, write best"):
+        settings.merge(["configs/best.yaml"])

@@ -144,6 +144,12 @@ def find(name: str) -> type[Estimator]:
     return found
 
 
+def name_of(kind: type[Estimator]) -> str:
+    """The inverse of `find`."""
+    path = f"{kind.__module__}.{kind.__name__}"
+    return next((name for name, own in BUILT_IN.items() if own == path), path)
+
+
 def model_settings(model: Mapping[str, Any]) -> Settings:
     """The validated settings of a model given as its `name` and any of its own keys."""
     own = {key: value for key, value in model.items() if key not in ("name", "label")}

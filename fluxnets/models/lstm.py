@@ -44,7 +44,7 @@ class LSTMCore(nn.LSTM):
                 admit.copy_(-forget)
 
     def advance(self, x: Tensor, state: Any, head: nn.Linear | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        if x.shape[1] >= LANES / (2 if torch.is_grad_enabled() else 4) and x.device.type == "cpu":
+        if x.device.type == "cpu" and (x.shape[1] >= LANES / 2 or not torch.is_grad_enabled()):
             return recurrent.lstm(self, x, state, head)
         hidden, state = self(x, state)
         return head(hidden) if head else hidden, state

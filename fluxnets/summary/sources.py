@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fluxnets import storage, timeaxis
-from fluxnets.errors import listing
 from fluxnets.grids.geometry import Grid
 from fluxnets.summary.cells import Cells, Window
 from fluxnets.tasklist import TaskList
@@ -82,9 +81,9 @@ class OpenProduct:
         self.months = timeaxis.index_of(self.data["time"].values, "1MS")
         self.simulated = bool(self.data.attrs["simulated"])
         made = storage.read_json(path / ".zattrs")["made_from"]
-        flaws = [f"{listing(made['hold'])} held at the first year"] * bool(made.get("hold"))
+        flaws = [f"{name} held at its first year" for name in made.get("hold", ())]
         #: What makes it unfit as an estimate of the real flux, if anything does.
-        self.experiment = " and ".join(flaws + ["no spin-up"] * made["cold_start"])
+        self.experiment = " and ".join(flaws + ["no spin-up"] * made.get("cold_start", False))
         self.tiles = sorted(Tile(**task.keys) for task in TaskList(path).tasks)
 
     @cached_property

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 from fluxnets import settings
 from fluxnets.errors import UserError, import_extra, listing, suggest
 from fluxnets.features.spec import expand
-from fluxnets.models.estimator import Estimator, find, label_of, model_settings, with_defaults
+from fluxnets.models.estimator import Estimator, find, label_of, model_settings, name_of, with_defaults
 from fluxnets.settings import Names, Settings, Source
 
 DEFAULT_MODEL = "lstm"
@@ -154,7 +154,7 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
     space = {label_of(model): _space(model, config.search) for model in chosen} if config.search.trials > 1 else {}
     for model in models:
         for kind in find(model["name"]).kinds(model_settings(model)):
-            _check_suits(kind, label_of(model), config)
+            _check_suits(kind, config)
     methods = () if "method" in config.split.model_fields_set else config.sweep.splits
     methods = tuple(dict.fromkeys(methods)) or (config.split.method,)
     if "table" in methods and not config.split.table:
@@ -175,7 +175,8 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
     return config.model_copy(update=resolved)
 
 
-def _check_suits(kind: type[Estimator], name: str, config: TrainSettings) -> None:
+def _check_suits(kind: type[Estimator], config: TrainSettings) -> None:
+    name = name_of(kind)
     for library in kind.needs:
         import_extra(library)
     if kind.predicts and (others := [target for target in config.targets if target not in kind.predicts]):

@@ -78,7 +78,7 @@ def test_the_kernels_at_the_vector_width_that_this_processor_lacks(tmp_path):
         "import llvmlite.binding as b, numba, pytest, sys; numba.njit(lambda: 0)(); real = b.get_host_cpu_features;"
         "b.get_host_cpu_features = lambda: {'avx512f': not real().get('avx512f')};"
         "import fluxnets.models.cpu.matmul; b.get_host_cpu_features = real;"
-        f"sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'not vector_width', {__file__!r}]))"
+        f"sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'the_fcn or the_tcn', {__file__!r}]))"
     )
     result = subprocess.run(
         [sys.executable, "-c", script],

@@ -19,9 +19,9 @@ from tests.support import quick, read
 
 @pytest.fixture(scope="module")
 def fewer(world, tmp_path_factory):
-    """A run on all sites but the first, split at random."""
+    """A run on all sites but the first."""
     sites = {"exclude": [str(read(world.towers)["site"].values[0])]}
-    own = {"targets": ["ET"], "sites": sites, "split": {"method": "random"}}
+    own = {"targets": ["ET"], "sites": sites}
     return fluxnets.train(quick("linear"), own, towers=world.towers, run=tmp_path_factory.mktemp("fewer") / "run")
 
 
@@ -62,7 +62,7 @@ def test_the_page_needs_nothing_else_and_links_every_file(report, read_page):
     linked = {report / a["href"] for tag, a in page.tags if tag == "a" and a["href"][0] != "#"}
     assert linked == set((report / "report_files").glob("[!.]*"))
     assert all(set(pd.read_csv(file)["data"]) == {"simulated"} for file in report.rglob("*.csv"))
-    assert "linear, met+prec+EVI+pft: the split holds out years or steps" in page.text
+    assert "Whole sites are held out" in page.text
     assert "NEE: time series" in page.text and "No losses were logged for linear." in page.text
 
 

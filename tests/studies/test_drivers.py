@@ -145,4 +145,8 @@ def test_attribution_finds_the_driver_whose_trend_was_planted(warming, tmp_path)
         np.testing.assert_allclose(maps["LE_trend"], annual.polyfit("year", 1)["polyfit_coefficients"][0], atol=1e-4)
     held = read(tmp_path / "products" / "TA.zarr", "monthly")["LE"]
     np.testing.assert_array_equal(held[:12], monthly[:12])
+    fluxnets.summarise(tmp_path / "products" / "TA.zarr", tmp_path / "summary", netcdf=False)
+    assert "TA was made with TA held at its first year" in (tmp_path / "summary" / "report.html").read_text(
+        encoding="utf-8"
+    )
     assert "SIMULATED" in (tmp_path / "report.html").read_text(encoding="utf-8")

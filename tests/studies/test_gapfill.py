@@ -5,6 +5,8 @@ import pytest
 import fluxnets
 from fluxnets.cli import main
 from fluxnets.errors import UserError
+from fluxnets.features.spec import FeatureSpec
+from fluxnets.models.sites import load_site
 from fluxnets.studies.gapfill import learned, trials
 from fluxnets.studies.gapfill.options import GapfillSettings
 from fluxnets.studies.gapfill.site import Site
@@ -107,3 +109,9 @@ def test_a_mistake_stops_before_any_work(windy, tmp_path, settings, message):
 def test_a_filled_store_is_not_filled_again(filled):
     with pytest.raises(UserError, match="filled already"):
         fluxnets.gapfill(filled / "filled.zarr", filled)
+
+
+def test_training_does_not_learn_from_fills(filled):
+    stores = [TowerStore(filled / name) for name in ("towers.zarr", "filled.zarr")]
+    before, after = (load_site(store, store.sites.index[3], FeatureSpec(("TA",), "1h"), ["ET"]).y for store in stores)
+    np.testing.assert_array_equal(after, before)

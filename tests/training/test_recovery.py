@@ -59,6 +59,16 @@ def test_status_tells_running_from_killed(world, tmp_path):
     assert "Task 1 (fcn, fold 1) failed: killed on" in str(fluxnets.status(tmp_path / "run"))
 
 
+def test_a_terminated_fit_is_no_success(world, tmp_path):
+    endless = quick("fcn", max_steps=10**6, patience=10**6)
+    process = start(
+        "train", write_config(tmp_path / "config.yaml", endless, {"towers": world.towers, "run": tmp_path / "run"})
+    )
+    wait_until(lambda: any((tmp_path / "run").glob("checkpoints/*/checkpoint.ckpt")))
+    process.terminate()
+    assert process.wait() == 128 + signal.SIGTERM
+
+
 def test_a_failed_task_spares_the_others_and_says_why(world, trained, tmp_path, monkeypatch):
     calls, original = [], Linear.fit
 

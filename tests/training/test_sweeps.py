@@ -103,5 +103,6 @@ def test_the_report_gives_the_remainder_annual_sums_and_extremes(sweep, tmp_path
     extremes = pd.read_csv(tmp_path / "report_files" / "NEE-at-unseen-sites-extremes.csv").set_index("condition")["n"]
     assert extremes["heat"] / extremes["no heat"] == pytest.approx(5 / 95, rel=0.25)
     assert 0.05 < extremes["drought"] / extremes["no drought"] < 0.15
+    assert "At seen sites: the split holds out years or steps" in (tmp_path / "report.html").read_text(encoding="utf-8")
     tests = pd.read_csv(tmp_path / "report_files" / "NEE-at-seen-sites-paired-tests.csv")
     assert list(tests["scale"]) == ["8-day", "16-day", "monthly"]

@@ -149,7 +149,7 @@ def test_sites_that_lack_something_are_left_out_and_named(world, tmp_path, caplo
     [
         ("features=[met,LST]", "No site .* has the feature 'LST'"),
         ("features=[mett]", "Did you mean 'met'"),
-        ("features=[met,LE]", "LE is the target ET itself"),
+        ("features=[met,LE]", "LE holds the target ET itself"),
         ("targets=[FCH4]", "has the target 'FCH4'"),
         ("split.folds=9", "fewer site groups than folds: 8 usable sites form 8 groups"),
         ("split.distance=5", "form 1 groups"),
