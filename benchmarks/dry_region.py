@@ -1,6 +1,6 @@
 """In SIMULATED worlds whose driest quarter has no tower: is that region flagged, and how wrong is its total?
 
-python benchmarks/dry_region.py FOLDER [SEED...]
+python -m benchmarks.dry_region FOLDER [SEED...]
 """
 
 import sys

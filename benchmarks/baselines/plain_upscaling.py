@@ -63,6 +63,7 @@ class Member:
 def upscale(run: Path, forcing: Path, out: Path, cells: int, steps: int, region: tuple, device: str = "cpu") -> None:
     members = [Member(folder, device) for folder in sorted((run / "members").iterdir()) if folder.name.isdigit()]
     met, cover = (xr.open_zarr(forcing, group=name, chunks=None).load() for name in ("met", "landcover"))
+    met = met.fillna(0)  # the sunlight of one midnight
     land = ~cover["igbp"].sel(lat=slice(*region[:2]), lon=slice(*region[2:])).isin([0, 15, 255])
     start = (met["time"].values[0] - np.datetime64("1970")) / np.timedelta64(1, "h")
     rows, strips = max(1, max(cells, _STRIP_CELLS) // land.sizes["lon"]), []
