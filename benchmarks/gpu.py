@@ -1,6 +1,6 @@
 """Agreement of CPU and GPU, and every GPU timing, on SIMULATED data: `python -m benchmarks.gpu FOLDER`.
 
-With `--device cpu --cells 24`, it checks itself on a machine without a GPU.
+With `--device cpu --cells 12`, it checks itself on a machine without a GPU.
 """
 
 import argparse

@@ -91,7 +91,9 @@ def network(bench: Bench, model: str) -> Iterator[Result]:
     ours, members = upscale(bench, run)
     shape = best_shape(run, SHAPES[model])
     theirs, _ = command(run, bench.bavaria(), out, *shape, *bench.region, module="benchmarks.baselines.plain_upscaling")
-    np.testing.assert_allclose(xr.open_zarr(out, chunks=None)["ET_members"], members, atol=0.02)  # mm/day; the two join the spin-up differently
+    np.testing.assert_allclose(
+        xr.open_zarr(out, chunks=None)["ET_members"], members, atol=0.02
+    )  # mm/day; the two join the spin-up differently
     cells = int(members[0, 0].count())
     detail = f"{cells} cells; {ours:.1f} s against {theirs:.1f} s at {shape[0]} cells by {shape[1]} steps"
     yield Result(f"upscaling {model}", theirs / ours, TARGETS[model], detail)
