@@ -93,7 +93,9 @@ def _series(
     with np.errstate(over="ignore"):
         values, conversion = _in_store_unit(values, rows.table, name, column, step, index)
         if (huge := np.isinf(values.astype(np.float32))).any():
-            raise rows.fault(column.values, huge.argmax(), f"is too large once converted ({conversion}). Correct it.")
+            raise rows.fault(
+                column.values, int(huge.argmax()), f"is too large once converted ({conversion}). Correct it."
+            )
     if column.flags:
         flags, good = _flags(rows.numbers(column.flags), name, column, step)
     else:

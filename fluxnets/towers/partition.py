@@ -43,7 +43,7 @@ def partitioned(series: Mapping[str, Series]) -> dict[str, Series]:
     respiration = values("RECO") if "RECO" in series else _respiration(nights, celsius, nee.step)
     uptake = respiration - values("NEE")
     uptake = np.where(np.isnan(light), np.nan, uptake * (light >= ustar.NIGHT))
-    found = {"GPP": (uptake, nee.flags), "RECO": (respiration, Flag.GOOD)}
+    found = {"GPP": (uptake, nee.flags), "RECO": (respiration, np.full_like(nee.flags, Flag.GOOD))}
     return {
         name: replace(
             nee,

@@ -15,7 +15,8 @@ from numba.extending import intrinsic
 
 from fluxnets.jit import compiled
 
-_FEATURES = numba.config.CPU_FEATURES  # if the user set them; the width must follow what numba's cache is keyed by
+# Set by some users. The width must follow what numba's cache is keyed by.
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 _WIDTH = (
     16
     if (llvmlite.binding.get_host_cpu_features().get("avx512f") if _FEATURES is None else "+avx512f" in _FEATURES)
