@@ -51,7 +51,7 @@ class Record:
     def step(self) -> str:
         return self.run.manifest["step"]
 
-    @property
+    @cached_property
     def saw_its_sites(self) -> bool:
         return held_out(self.run) != "sites"
 

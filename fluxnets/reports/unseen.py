@@ -8,7 +8,7 @@ import pandas as pd
 from fluxnets import timeaxis
 from fluxnets.evaluation.metrics import compare
 from fluxnets.evaluation.scores import medians
-from fluxnets.reports.drawing import look, new_figure, short, unit_of
+from fluxnets.reports.drawing import look, new_figure, pretty_unit, short, unit_of
 from fluxnets.reports.page import Block, Chart, Table
 from fluxnets.reports.records import Record, read_site_table
 from fluxnets.variables import LEAST_MEASURED_SHARE, LEAST_NIGHT_SHARE, WHOLE_YEAR_SHARE, unit_of_sum
@@ -34,7 +34,7 @@ def remainder(pairs: Sequence[tuple[Record, Record]], target: str) -> Iterator[B
     table = pd.concat([_sites(seen, unseen, best_seen, target) for seen, unseen in pairs], ignore_index=True)
     if table.empty:
         return
-    unit, runs = unit_of_sum(target)[1].replace("m-2", "m⁻²"), table.groupby(["model", "features"], sort=False)
+    unit, runs = pretty_unit(unit_of_sum(target)[1]), table.groupby(["model", "features"], sort=False)
     yield (
         "The RMSE with a site's other data at hand stands for the error that no model avoids. The remainder is what "
         "is added when the site is left out. A year's reference sum is of its observations, with the gaps filled by "

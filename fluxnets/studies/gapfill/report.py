@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fluxnets.errors import listing
-from fluxnets.reports.drawing import WIDTH, look, new_figure, panels, short, unit_of
+from fluxnets.reports.drawing import WIDTH, look, new_figure, panels, pretty_unit, short, unit_of
 from fluxnets.reports.page import Block, Caution, Chart, Section, Table
 from fluxnets.studies.gapfill.trials import LENGTHS
 
@@ -60,7 +60,7 @@ def _annual(annual: pd.DataFrame) -> Iterator[Block]:
         rows = sites.get_indexer(own["site"]) + 0.6 * (own.groupby("site")["year"].rank(pct=True) - 0.6)
         axis.errorbar(own["sum"], rows, xerr=own["sd"], fmt=".", color=look(0)["color"], elinewidth=0.7)
         axis.set(yticks=range(len(sites)), yticklabels=[short(site, 24) for site in sites], ylim=(-1, len(sites)))
-        axis.set(xlabel=f"Annual {flux} ({own['unit'].iloc[0].replace('m-2', 'm⁻²')})")
+        axis.set(xlabel=f"Annual {flux} ({pretty_unit(own['unit'].iloc[0])})")
         axis.grid(axis="x")
         yield Chart(f"annual_{flux}", "Each whole year, with one standard error from the filling alone.", figure)
     caption = "A sum needs values for 99% of the year (coverage), and 10% that were not filled here (kept)."
