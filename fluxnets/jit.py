@@ -36,9 +36,10 @@ def compiled(function: Any = None, /, **options: Any) -> Any:
     )
 
     def in_turn(signature: Any) -> Any:
-        dispatcher.targetctx.refresh()  # slow the first time, and no reason for others to wait
-        with global_compiler_lock, FileLock(lock, is_singleton=True):
-            return load_or_compile(signature)
+        with global_compiler_lock:
+            dispatcher.targetctx.refresh()  # slow the first time, and no reason for other processes to wait
+            with FileLock(lock, is_singleton=True):
+                return load_or_compile(signature)
 
     dispatcher.compile = in_turn
     return dispatcher

@@ -37,3 +37,17 @@ def test_an_install_that_cannot_be_written_caches_at_home_or_says_so(start, tmp_
     output = start(**dict.fromkeys(home, str(tmp_path / "__pycache__"))).communicate()[0]
     assert "Set NUMBA_CACHE_DIR" in output
     assert output.endswith("3 1\n")
+
+
+def test_threads_may_make_their_first_calls_at_once(tmp_path):
+    """As those of `ingest` do. numba loads its registries at the first call, which must not be seen half done."""
+    (tmp_path / "threads.py").write_text(
+        "from concurrent.futures import ThreadPoolExecutor\nimport numpy as np\n"
+        "from numba.core.compiler_lock import global_compiler_lock\nfrom fluxnets.jit import compiled\n"
+        "@compiled\ndef table(n):\n    return np.zeros((n, 2), np.float32)\n"
+        "refresh, locked = table.targetctx.refresh, []\n"
+        "table.targetctx.refresh = lambda: (locked.append(global_compiler_lock.is_locked()), refresh())\n"
+        "print(sum(map(len, ThreadPoolExecutor(8).map(table, range(8)))), set(locked))"
+    )
+    result = subprocess.run([sys.executable, "threads.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.stdout == "28 {True}\n", result.stderr
