@@ -1,12 +1,13 @@
 """Atomic writes, locks, format versions and fingerprints."""
 
+import errno
 import hashlib
 import json
 import os
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -117,9 +118,19 @@ def consolidate(path: Path) -> None:
         zarr.consolidate_metadata(path)
 
 
-def lock(path: Path) -> FileLock:
+@contextmanager
+def lock(path: Path, timeout: float = -1) -> Iterator[None]:
     """A lock between processes on `path`, which the system releases if its holder is killed."""
-    return FileLock(beside(path.resolve(), "lock"))
+    with ExitStack() as held:
+        try:  # filelock's stand-in for a lock is a file, which a killed task would leave to block every other node
+            held.enter_context(FileLock(beside(path.resolve(), "lock"), timeout, fallback_to_soft=False))
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK):
+                raise
+            raise UserError(
+                f"{path} is on a file system without locks. Write elsewhere, or have it mounted with flock."
+            ) from error
+        yield
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class TaskList:
         except FileNotFoundError:
             return Progress("done" if self.is_done(number) else "to do")
         try:
-            with storage.lock(_note(self.root, number)).acquire(timeout=0):
+            with storage.lock(_note(self.root, number), timeout=0):
                 pass
         except Timeout:
             return Progress("running", f"on {note['host']}", note["job"])

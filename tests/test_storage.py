@@ -1,3 +1,4 @@
+import errno
 from pathlib import Path
 
 import filelock
@@ -56,7 +57,7 @@ def test_what_a_kill_leaves_is_recovered_then_cleared(tmp_path):
 
 def test_a_lock_excludes_a_second_holder(tmp_path):
     with storage.lock(tmp_path / "store"), pytest.raises(filelock.Timeout):
-        storage.lock(tmp_path / "store").acquire(timeout=0)
+        storage.lock(tmp_path / "store", timeout=0).__enter__()
 
 
 def test_a_store_opens_only_as_its_own_kind(tmp_path):
@@ -89,3 +90,12 @@ def test_fingerprints_follow_content():
     assert storage.fingerprint(1, 23) != storage.fingerprint(12, 3)
     names = [np.array([f"site{i}" for i in range(3)], object) for _ in range(2)]
     assert storage.fingerprint(names[0]) == storage.fingerprint(names[1])
+
+
+def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with pytest.raises(UserError, match="without locks"), storage.lock(tmp_path / "run"):
+        pass

@@ -7,8 +7,11 @@ import xarray as xr
 
 from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError
+from fluxnets.grids.interpolation import Bilinear
 from fluxnets.grids.layer import HeldLayer, Layer
 from fluxnets.variables import IGBP, NOT_LAND, REANALYSIS_SUFFIX, UNCLASSIFIED, describe
+
+FILLED_SUFFIX = "_filled"
 
 
 class ForcingStore:
@@ -42,6 +45,14 @@ class ForcingStore:
     def layer(self, name: str) -> Layer | None:
         """The layer for a model's input. A model that learnt from reanalysis at towers takes the grid's own."""
         return self.layers.get(name) or self.layers.get(name.removesuffix(REANALYSIS_SUFFIX))
+
+    def static(self, name: str, lat: np.ndarray, lon: np.ndarray, default: float) -> np.ndarray:
+        """A layer without time at some cells, with `default` where it, or its value, is absent."""
+        layer = self.layer(name)
+        if layer is None:
+            return np.full(len(lat), default)
+        to_cells = Bilinear(layer.lat, layer.lon, lat, lon)
+        return np.nan_to_num(to_cells(layer.read(0, 1, to_cells.rows, to_cells.columns))[0], nan=default)
 
     def hold(self, name: str, start: np.datetime64) -> None:
         """From now on, repeat a driver's first twelve whole months from `start`."""

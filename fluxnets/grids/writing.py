@@ -14,8 +14,7 @@ import zarr
 from fluxnets import storage, timeaxis
 from fluxnets.grids import rechunking, seasons
 from fluxnets.grids.groups import BLOCK_VALUES, Group, cuts
-
-FILLED_SUFFIX = "_filled"
+from fluxnets.grids.store import FILLED_SUFFIX
 
 
 @dataclass(frozen=True)

@@ -79,25 +79,30 @@ class Windows:
 
 
 class Rows:
-    """Single steps with a valid target, `size` at a time, from a pool of at most `most` that is redrawn once used."""
+    """Single steps with a valid target, `size` at a time, from a pool of at most `most` that is redrawn once used.
+
+    The pool holds one site after another, each shuffled. A batch strides through it, so every site has its share.
+    """
 
     def __init__(self, corpus: Corpus, scaling: Scaling, *, size: int, most: int, seed: int) -> None:
-        self.corpus, self.scaling, self.most, self.seed = corpus, scaling, most, seed
-        self._draw = 0
-        self._fill()
-        self.size = min(size, len(self._x))
-        self.pieces = len(self._x) // self.size
+        self.corpus, self.scaling, self.seed = corpus, scaling, seed
+        ends = np.cumsum([0, *(len(data.counted) for data in corpus)])
+        self.size = min(size, most, ends[-1])
+        self.pieces = min(most, ends[-1]) // self.size
+        self._ends = ends * (self.size * self.pieces) // ends[-1]
+        self._x, self._y = (np.empty((self._ends[-1], len(of)), np.float32) for of in (scaling.x_mean, scaling.y_mean))
+        self._draw = -1
 
     def __getitem__(self, step: int) -> Batch:
         draw, number = divmod(step, self.pieces)
         if draw != self._draw:
-            self._draw = draw
-            self._fill()
-        part = slice(number * self.size, (number + 1) * self.size)
-        return Batch(self._x[None, part], self._y[None, part], None)
+            self._draw, self._order = draw, self._fill(np.random.default_rng([self.seed, draw]))
+        part = slice(self._order[number], None, self.pieces)
+        return Batch(self._x[None, part].copy(), self._y[None, part].copy(), None)
 
-    def _fill(self) -> None:
-        rng = np.random.default_rng([self.seed, self._draw])
-        x, y = self.corpus.rows(self.most, rng)
-        order = rng.permutation(len(x))
-        self._x, self._y = self.scaling.features(x[order]), self.scaling.targets(y[order])
+    def _fill(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw the pool, and return the order of its batches."""
+        for data, start, stop in zip(self.corpus, self._ends[:-1], self._ends[1:], strict=True):
+            rows = rng.choice(data.counted, stop - start, replace=False)
+            self.scaling.gather(data.x, data.y, rows, self._x[start:stop], self._y[start:stop])
+        return rng.permutation(self.pieces)

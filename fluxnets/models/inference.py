@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
+from einops import rearrange
 
 from fluxnets.models.estimator import Estimator
 from fluxnets.models.sites import SiteData
@@ -14,13 +15,10 @@ _BLOCK = 8192
 
 def predict_sites(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[tuple[SiteData, np.ndarray]]:
     """Each site with its predictions `(time, target)`: after the spin-up, and NaN where a driver is climatological."""
-    queue = iter(sites)
-    for data in queue if estimator.memory == 0 else ():
-        predicted = np.full((len(data.real), len(estimator.targets)), np.nan, np.float32)
-        predicted[data.real] = _predict_rows(estimator, data.x[data.lead :][data.real])
-        yield data, predicted
-    while group := list(islice(queue, SITES_ABREAST if estimator.memory is None else 1)):
-        for data, predicted in zip(group, _stream_abreast(estimator, group), strict=True):
+    queue, memory = iter(sites), estimator.memory
+    while group := list(islice(queue, SITES_ABREAST if memory is None else 1)):
+        found = _stream_abreast(estimator, group) if memory is None else [_predict_alone(estimator, group[0], memory)]
+        for data, predicted in zip(group, found, strict=True):
             yield data, np.where(data.real[:, None], predicted, np.float32("nan"))
 
 
@@ -46,16 +44,27 @@ def _predict_rows(estimator: Estimator, x: np.ndarray) -> np.ndarray:
     return estimator.stream(x[:, None])[0][:, 0] if len(x) else np.empty((0, len(estimator.targets)), np.float32)
 
 
+def _predict_alone(estimator: Estimator, data: SiteData, memory: int) -> np.ndarray:
+    """With a bounded `memory`, a long record is cut into overlapping pieces that go side by side."""
+    steps = len(data.real)
+    if not memory:
+        predicted = np.empty((steps, len(estimator.targets)), np.float32)
+        predicted[data.real] = _predict_rows(estimator, data.x[data.lead :][data.real])
+        return predicted
+    lead = min(data.lead, memory)
+    pieces = SITES_ABREAST if memory <= min(data.lead, steps / SITES_ABREAST) else 1
+    length = -(-steps // pieces)
+    rows = data.lead + np.arange(-lead, length)[:, None] + length * np.arange(pieces)
+    y = estimator.stream(data.x.take(rows, axis=0, mode="clip"))[0][lead:]
+    return rearrange(y, "time piece target -> (piece time) target")[:steps]
+
+
 def _stream_abreast(estimator: Estimator, group: Sequence[SiteData]) -> list[np.ndarray]:
-    lead = group[0].lead if estimator.memory is None else min(group[0].lead, estimator.memory)
-    inputs = [data.x[data.lead - lead :] for data in group]
-    longest = max(len(x) for x in inputs)
+    longest = max(len(data.x) for data in group)
     out = np.empty((longest, len(group), len(estimator.targets)), np.float32)
     state = None
     for start in range(0, longest, _BLOCK):
-        block = np.empty((min(_BLOCK, longest - start), len(group), inputs[0].shape[1]), np.float32)
-        for number, x in enumerate(inputs):
-            part = x[start : start + _BLOCK]
-            block[: len(part), number], block[len(part) :, number] = part, x[-1]
-        out[start : start + _BLOCK], state = estimator.stream(block, state)
-    return [out[lead : len(x), number] for number, x in enumerate(inputs)]
+        rows = np.arange(start, min(start + _BLOCK, longest))
+        block = np.stack([data.x.take(rows, axis=0, mode="clip") for data in group], axis=1)
+        out[rows], state = estimator.stream(block, state)
+    return [out[data.lead : len(data.x), number] for number, data in enumerate(group)]

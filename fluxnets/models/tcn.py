@@ -1,16 +1,19 @@
 """A temporal convolutional network: causal, dilated and residual (Bai et al. 2018)."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import torch
-from einops import rearrange
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from fluxnets import timeaxis
 from fluxnets.models.cpu import feedforward
 from fluxnets.models.cpu.buffers import can_replace
 from fluxnets.models.cpu.matmul import LANES
-from fluxnets.models.network import NetworkEstimator, NetworkSettings
+from fluxnets.models.network import NetworkEstimator, NetworkSettings, State, masked_mse
+
+_SCORED_EVERY = 4  # steps
 
 
 class TCNSettings(NetworkSettings):
@@ -25,7 +28,7 @@ class TCNSettings(NetworkSettings):
 
 
 class CausalConvolution(nn.Conv2d):
-    """A convolution over past steps that hands on the inputs it will need again."""
+    """A convolution over past steps, with a ReLU, that hands on the inputs it will need again."""
 
     def __init__(self, width: int, kernel: int, dilation: int) -> None:
         super().__init__(width, width, (kernel, 1), dilation=(dilation, 1))
@@ -33,9 +36,17 @@ class CausalConvolution(nn.Conv2d):
 
     def advance(self, x: Tensor, history: Tensor | None) -> tuple[Tensor, Tensor]:
         joined = torch.cat([x.new_zeros(self.reach, *x.shape[1:]) if history is None else history, x])
-        # Seen as an image with its channels last, the block is convolved without being copied.
-        y = self(rearrange(joined[None], "1 time place channel -> 1 channel time place"))
-        return rearrange(y, "1 channel time place -> time place channel"), joined[-self.reach :].clone()
+        return self.convolve(joined), joined[-self.reach :].clone()
+
+    def convolve(self, x: Tensor, held: int = 1, wanted: int = 1) -> Tensor:
+        """Outputs that lie `wanted` steps apart from inputs `held` steps apart, both up to the same last step."""
+        stride = wanted // held
+        x = x[(len(x) - 1 - self.reach // held) % stride :]
+        # Seen as an image (1, channel, time, place) with its channels last, the block is convolved without being
+        # copied. einops would give the first axis a stride that hides this layout from torch.
+        image = x.unsqueeze(0).permute(0, 3, 1, 2)
+        y = nn.functional.conv2d(image, self.weight, self.bias, (stride, 1), dilation=(self.dilation[0] // held, 1))
+        return y.relu_().permute(0, 2, 3, 1).squeeze(0)
 
 
 class TCNModule(nn.Module):
@@ -55,10 +66,30 @@ class TCNModule(nn.Module):
             assert isinstance(convolution, CausalConvolution)
             x, history = convolution.advance(x, state[number] if state else None)
             histories.append(history)
-            x = self.dropout(x.relu_())
+            x = self.dropout(x)
             if number % 2:
                 x = skip = (x + skip).relu_()
         return self.head(x), tuple(histories)
+
+    def thinned(self, x: Tensor, every: int) -> Tensor:
+        """The outputs that see only steps of `x`, `every` steps apart up to the last; `every` is a power of two.
+
+        A dilated layer then needs only some outputs of the layer before, and the others are never computed.
+        """
+        x = skip = self.encoder(x)
+        held = skipped = 1
+        for number, convolution in enumerate(self.core, 1):
+            assert isinstance(convolution, CausalConvolution)
+            wanted = every if number == len(self.core) else min(every, 2 ** (number // 2))
+            x, held = self.dropout(convolution.convolve(x, held, wanted)), wanted
+            if not number % 2:
+                x = skip = (x + _latest(skip, len(x), held // skipped)).relu_()
+                skipped = held
+        return self.head(x)
+
+
+def _latest(x: Tensor, count: int, every: int) -> Tensor:
+    return x[len(x) - 1 - (count - 1) * every :: every]
 
 
 class TCN(NetworkEstimator[TCNSettings]):
@@ -75,6 +106,15 @@ class TCN(NetworkEstimator[TCNSettings]):
     @property
     def memory(self) -> int:
         return self.receptive_field - 1
+
+    def loss(self, network: Any, batch: Sequence[Any], state: State) -> tuple[Tensor, State]:
+        """Neighbouring hours teach much the same, and scoring one in four takes under half of the work."""
+        x, y, _ = batch
+        if self.settings.windows == "paper" or self.memory > timeaxis.steps_per_year(self.spec.step):
+            return super().loss(network, batch, state)
+        every = _SCORED_EVERY if timeaxis.is_subdaily(self.spec.step) else 1
+        predicted = network.thinned(x, every)
+        return masked_mse(predicted, _latest(y, len(predicted), every)), None
 
     def build(self) -> nn.Module:
         own = self.settings

@@ -102,8 +102,13 @@ def submit_upscale(
 def submit_after(
     runs: Sequence[Path], page: Path, stage: str, arguments: list[str], sbatch: Sequence[str], wait: bool, dry_run: bool
 ) -> list[str]:
-    """Submit the script named `stage`, which writes `page`, as one job that waits for the queued jobs of `runs`."""
+    """Submit the script named `stage`, which writes `page`, as one job that waits for the queued jobs of `runs`.
+
+    It takes the place of any such job that is still in the queue.
+    """
     folder, before = slurm_folder(page.parent), page.stat().st_mtime_ns if page.exists() else None
+    if not dry_run and (earlier := arrays.still_queued(folder)[0]):
+        commands.call(["scancel", *(job.id for job in earlier)])
     waiting = [job for run in runs for job in arrays.still_queued(slurm_folder(run))[0]]
     lines = arrays.submit_chain(folder, [Array(stage, arguments, {0: []})], waiting, sbatch, None, dry_run)
     if wait and not dry_run:

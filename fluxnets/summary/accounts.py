@@ -15,7 +15,6 @@ from fluxnets.summary.digest import Digest
 from fluxnets.summary.sources import ProductSource
 from fluxnets.summary.totals import printed
 from fluxnets.upscaling.diagnostics import describe_totals
-from fluxnets.upscaling.product import Product
 
 _MUCH = 0.05  # of a product's land
 
@@ -39,6 +38,9 @@ def inputs(digests: Sequence[Digest]) -> Iterator[Block]:
 
 def cautions(digests: Sequence[Digest]) -> Iterator[str]:
     """Why a total is missing, or must be read with care."""
+    years = [set(digest.years) for digest in digests if len(digest.years)]
+    if years and not set.intersection(*years):
+        yield "The inputs have no whole year in common, so their totals are of different years."
     for digest in digests:
         name = digest.source.name
         notes = [digest.note, *totals.annual_totals(digest)["note"]]
@@ -136,7 +138,7 @@ def members(digests: Sequence[Digest]) -> Iterator[Block]:
 def doubts(digests: Sequence[Digest]) -> Iterator[Block]:
     for source in (digest.source for digest in digests):
         if isinstance(source, ProductSource):
-            yield f"{source.name}, over all its own land. {'. '.join(describe_totals(Product(source.path).attrs))}."
+            yield f"{source.name}, over all its own land. {'. '.join(describe_totals(source.product.attrs))}."
 
 
 def _series(axis: Axes, groups: "pd.api.typing.SeriesGroupBy", number: int, name: str) -> None:

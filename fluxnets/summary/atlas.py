@@ -26,6 +26,11 @@ LAYERS: dict[str, tuple[str, Scale, str]] = {
         "spread",
         "How far the climate lies from the towers'. Beyond 1, cross-validation says nothing about the error.",
     ),
+    "drivers_filled": (
+        "Share of the days",
+        "spread",
+        "Where a satellite driver is its mean seasonal cycle for want of a clear view, and so shows no anomaly.",
+    ),
     "ET_excess": (
         "ET minus precipitation (mm day⁻¹)",
         "difference",

@@ -11,8 +11,8 @@ from fluxnets.errors import UserError, listing
 from fluxnets.progress import track
 from fluxnets.summary.cells import Cells, average, ratio
 from fluxnets.summary.sources import ProductSource, Source, days_in, years_of
+from fluxnets.variables import WHOLE_YEAR_SHARE
 
-YEAR_COVERAGE = 0.99
 YEAR_AREA = 0.9  # of the best year's; a worse year is dropped, or its gaps would shrink the mask of all the others
 _FINE = 0.101  # degrees; up to here, taking a coastal cell for land errs little
 _WHOLE = 0.999
@@ -91,10 +91,11 @@ def footprints_of(sources: Sequence[Source], given: LandFraction | None) -> list
     """A source without a land fraction borrows the first that covers it: the one `given`, then a product's."""
     lenders = [given] if given else []
     found = {}
-    for source in sorted(sources, key=lambda source: not isinstance(source, ProductSource)):
+    for source in sorted(sources, key=lambda one: not (isinstance(one, ProductSource) and one.product.is_masked)):
         years, seen, whole = _survey(source)
         share, is_known, note = stated_share(source, given), True, ""
-        if share is None:
+        is_unmasked = isinstance(source, ProductSource) and not (given or source.product.is_masked)
+        if share is None or is_unmasked:
             share = next((lent for lender in lenders if (lent := lender.on(source.cells, seen)) is not None), None)
         elif not given and share[seen].min() > _WHOLE:
             note = f"Every cell with a value counts as land throughout, even if part or all of it is sea. {_OPTION}"
@@ -106,7 +107,7 @@ def footprints_of(sources: Sequence[Source], given: LandFraction | None) -> list
                 else f"No land fraction covers it, and its {source.cells.spacing:g}° cells would count sea as land, "
                 f"so it has no total over its own area. {_OPTION}"
             )
-        if not isinstance(source, ProductSource):
+        if is_unmasked or not isinstance(source, ProductSource):
             share = share * seen
         elif not note or source.cells.spacing <= _FINE:
             lenders.append(LandFraction(source.path, source.cells, share))
@@ -136,7 +137,7 @@ def _survey(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         seen[block.window] |= coverage.any(axis=0)
         for year in np.unique(years_of(months)):
             own = years_of(months) == year
-            is_whole = np.tensordot(days_in(months[own]), coverage[own], 1) >= YEAR_COVERAGE * days_of_year(year)
+            is_whole = np.tensordot(days_in(months[own]), coverage[own], 1) >= WHOLE_YEAR_SHARE * days_of_year(year)
             areas[year] += float(source.cells[block.window].areas()[is_whole].sum())
             marks.append((year, block.window, np.packbits(is_whole, axis=1)))
     if not seen.any():

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fluxnets import storage, timeaxis
+from fluxnets import timeaxis
 from fluxnets.grids.geometry import Grid
 from fluxnets.summary.cells import Cells, Window
 from fluxnets.tasklist import TaskList
-from fluxnets.upscaling.product import open_product
+from fluxnets.upscaling.product import Product, open_product
 from fluxnets.upscaling.tiles import Tile
 
 BLOCK_VALUES = 24_000_000
@@ -80,7 +80,8 @@ class OpenProduct:
         self.cells = Cells.around(self.grid, str(path), self.data.attrs["resolution"])
         self.months = timeaxis.index_of(self.data["time"].values, "1MS")
         self.simulated = bool(self.data.attrs["simulated"])
-        made = storage.read_json(path / ".zattrs")["made_from"]
+        self.attrs = Product(path).attrs
+        self.is_masked, made = bool(self.attrs["land_mask"]), self.attrs["made_from"]
         flaws = [f"{name} held at its first year" for name in made.get("hold", ())]
         #: What makes it unfit as an estimate of the real flux, if anything does.
         self.experiment = " and ".join(flaws + ["no spin-up"] * made.get("cold_start", False))

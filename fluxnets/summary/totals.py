@@ -8,8 +8,9 @@ import pandas as pd
 
 from fluxnets.summary.cells import ratio
 from fluxnets.summary.digest import Digest, Sums
-from fluxnets.summary.land import YEAR_AREA, YEAR_COVERAGE, days_of_year
+from fluxnets.summary.land import YEAR_AREA, days_of_year
 from fluxnets.summary.sources import days_in, years_of
+from fluxnets.variables import WHOLE_YEAR_SHARE
 
 # A rate × days × km², as an amount. Anything else, such as a heat flux, is averaged.
 _AMOUNTS = {"mm day-1": (1e-6, "km3"), "g m-2 day-1": (1e-9, "PgC")}
@@ -40,7 +41,7 @@ def annual_totals(digest: Digest) -> pd.DataFrame:
             total = own_total = np.nan * total
             note = (
                 f"No annual total: the data cover {np.floor(coverage * 1000) / 10:g}% of {year}. A year needs "
-                f"{YEAR_COVERAGE:.0%} of its hours"
+                f"{WHOLE_YEAR_SHARE:.0%} of its hours"
             ) + (f", on {YEAR_AREA:.0%} of the land that has them in the best year." if len(digest.years) else ".")
         tables.append(_rows(digest, {"year": year}, total, own_total, {"coverage": coverage, "note": note}))
     return pd.concat(tables, ignore_index=True)

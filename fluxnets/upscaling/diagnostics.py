@@ -10,7 +10,7 @@ from fluxnets import timeaxis
 from fluxnets.features.kernels import Array
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.grids.interpolation import Bilinear
-from fluxnets.grids.store import ForcingStore
+from fluxnets.grids.store import FILLED_SUFFIX, ForcingStore
 from fluxnets.runs.trust import Trust
 from fluxnets.upscaling.engine import Engine
 from fluxnets.upscaling.grid import Cells
@@ -52,7 +52,9 @@ class Diagnostics:
         index = trust.dissimilarity(self.spec, (features[:, 0] / enough[..., None]).swapaxes(0, 1), places.lat)
         borrows = np.isin(places.igbp, [IGBP.index(name) for name in BORROWED_PFTS]) & self.spec.uses_pft
         inside = (index <= 1) & ~borrows
+        filled = [forcing.static(name + FILLED_SUFFIX, places.lat, places.lon, 0) for name in self.spec.drivers]
         maps = {"extrapolated": borrows, "dissimilarity": index, "applicable": inside}
+        maps["drivers_filled"] = np.max([np.zeros(len(area)), *filled], axis=0)
         totals = {
             "missing_steps": self.steps * len(area) - counts.sum(),
             "area": area.sum(),

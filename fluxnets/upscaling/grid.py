@@ -8,7 +8,6 @@ from fluxnets.errors import UserError
 from fluxnets.features.prepare import Places
 from fluxnets.grids.extent import Extent
 from fluxnets.grids.geometry import Grid
-from fluxnets.grids.interpolation import Bilinear
 from fluxnets.grids.store import ForcingStore
 from fluxnets.upscaling.tiles import Tile
 
@@ -100,19 +99,13 @@ class ProductGrid:
         owners, starts, pooled = np.unique(owner[order], return_index=True, return_inverse=True)
         land.flat[owners] = True
         # A cell that the land-cover map calls land keeps a trace of weight, even where the land fraction disagrees.
-        area = np.cos(np.radians(places.lat)) * np.maximum(_land_fraction(forcing, places), 1e-6)
+        area = np.cos(np.radians(places.lat)) * np.maximum(
+            forcing.static("land_fraction", places.lat, places.lon, 1), 1e-6
+        )
         total, centres = np.add.reduceat(area, starts), self.lat.centres[north][owners // land.shape[1]]
         curvature = np.sinc(self.spacing / 360) / np.sinc(self.factor * self.spacing / 360)
         fraction = curvature * total / np.cos(np.radians(centres)) / self.factor**2
         return Cells(places, land, starts, area / total[pooled], np.minimum(fraction, 1), area)
-
-
-def _land_fraction(forcing: ForcingStore, places: Places) -> np.ndarray | float:
-    layer = forcing.layer("land_fraction")
-    if layer is None:
-        return 1.0
-    to_cells = Bilinear(layer.lat, layer.lon, places.lat, places.lon)
-    return np.nan_to_num(to_cells(layer.read(0, 1, to_cells.rows, to_cells.columns))[0], nan=1)
 
 
 def _factor(grid: Grid, resolution: float) -> int:

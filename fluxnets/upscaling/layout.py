@@ -22,6 +22,7 @@ _STATIC = {
     "extrapolated": "share of the cell's land that is barren or urban, and was given another class's PFT",
     "dissimilarity": "distance in climate from the towers, as a share of the limit of applicability",
     "applicable": "share of the cell's land that lies in the area of applicability",
+    "drivers_filled": "share of the forcing's days on which the cloudiest satellite driver is its mean seasonal cycle",
 }
 _WATER_BALANCE = {
     "P_mean": "precipitation, mean over the whole years",

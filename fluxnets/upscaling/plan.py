@@ -118,6 +118,7 @@ class Upscaling:
             facts = {
                 **storage.stamp("product", simulated=run.simulated or store.simulated),
                 "Conventions": "CF-1.10",
+                "land_mask": int(store.has_land_cover or bool(store.layer("land_fraction"))),
                 "model": members[0].name,
                 "features": ", ".join(run.manifest["config"]["features"]),
             }

@@ -72,6 +72,16 @@ def test_the_tcn(features, targets, width, kernel, blocks, make):
             torch.testing.assert_close(torch.cat([first, module(x[77:], state)[0]]), expected)
 
 
+@pytest.mark.parametrize(("kernel", "blocks", "every"), [(4, 5, 4), (4, 5, 1), (2, 1, 4), (3, 2, 8), (5, 3, 2)])
+@pytest.mark.parametrize("steps", [250, 253])
+def test_the_tcn_s_thinned_outputs_and_their_gradients(kernel, blocks, every, steps):
+    module, x = TCNModule(5, 2, 6, kernel, blocks, 0.0), torch.randn(steps, 3, 5)
+    reach = 2 * (kernel - 1) * (2**blocks - 1)
+    both = module.thinned(x, every), module(x)[0][reach:].flip(0)[::every].flip(0)
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().mean(), list(module.parameters())) for y in both))
+
+
 def test_the_kernels_at_the_vector_width_that_this_processor_lacks(tmp_path):
     """LLVM splits or joins the vectors, so AVX-512's tiles are checked anywhere, and AVX2's too."""
     script = (

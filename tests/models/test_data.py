@@ -93,6 +93,20 @@ def test_rows_hold_valid_targets_only_and_the_pool_is_bounded(world):
     assert not np.array_equal(rows[3].x, rows[3 + rows.pieces].x)
 
 
+def test_a_round_of_rows_serves_each_valid_step_once_and_each_site_in_every_batch(world):
+    corpus = corpus_of(world, features=["TA", "lat"], targets=["ET"])
+    scaling, total = Scaling.of(corpus), sum(len(data.counted) for data in corpus)
+    rows = Rows(corpus, scaling, size=total // 4, most=10**7, seed=0)
+    served = np.concatenate([np.dstack(rows[step][:2])[0] for step in range(4)])
+    x, y = corpus.rows(10**7, np.random.default_rng(0))
+    assert total - 4 < len(served) <= total
+    np.testing.assert_allclose(
+        np.cov(served.T), np.cov(np.hstack([scaling.features(x), scaling.targets(y)]).T), atol=1e-3
+    )
+    small = Rows(corpus, scaling, size=32, most=10**7, seed=0)
+    assert {len(np.unique(small[step].x[..., 1])) for step in range(50)} == {len(corpus.sites)}
+
+
 def test_a_constant_feature_scales_to_zero(world):
     corpus = corpus_of(world, features=["TA", "pft", "elevation"])
     one = corpus.subset([SITE])

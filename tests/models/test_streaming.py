@@ -5,7 +5,9 @@ import pytest
 import torch
 
 from fluxnets.models.bundle import Bundle
+from fluxnets.models.inference import predict_sites
 from fluxnets.models.network import masked_mse
+from fluxnets.models.sites import SiteData
 from tests.support import MODELS
 
 
@@ -56,6 +58,17 @@ def test_block_length_does_not_matter_beyond_65535_steps(estimator):
 def test_a_place_does_not_depend_on_its_neighbours(estimator):
     x = features(estimator, 100, 900)
     assert_same(estimator, estimator.stream(x)[0][:, [0, 899]], estimator.stream(x[:, [0, 899]])[0])
+
+
+@pytest.mark.parametrize("steps", [(1, 100), (2011, 9000)])
+def test_towers_side_by_side_or_in_pieces_get_what_one_stream_gives(estimator, steps):
+    sites = [
+        SiteData("", 0, 48, x[:, 0], np.empty((len(x), 2)), np.arange(len(x) - 48) != 7)
+        for x in (features(estimator, 48 + count, 1, seed=count) for count in steps)
+    ]
+    for data, predicted in predict_sites(estimator, sites):
+        expected = estimator.stream(data.x[:, None])[0][48:, 0]
+        assert_same(estimator, predicted, np.where(data.real[:, None], expected, np.nan))
 
 
 def test_the_tcn_sees_exactly_its_receptive_field(trained):

@@ -151,7 +151,9 @@ def test_slurm_gives_the_local_result(slurm, study, windy, tmp_path):
     for name in ("3km27", "lstm"):
         shutil.copytree(study / "out/runs" / name, tmp_path / "runs" / name)
     options = {**QUICK, "models": "1lin,3km27,lstm"}
-    lines = fluxnets.submit_benchmark(windy, tmp_path, study / "late", options, wait=True, sbatch=["--mem=1G"])
+    lines = fluxnets.submit_benchmark(windy, tmp_path, study / "late", options, sbatch=["--mem=1G"])
+    fluxnets.submit_benchmark(windy, tmp_path, study / "late", options, wait=True, sbatch=["--mem=1G"])
+    assert len(list((tmp_path / "slurm").glob("benchmark-*.log"))) == 1  # the second took the place of the first
     assert {line.partition(".sbatch")[0].rpartition("/")[2] for line in lines} == {"folds", "scoring", "benchmark"}
     found = values(tmp_path)
     pd.testing.assert_frame_equal(found, values(study / "out").loc[found.index])

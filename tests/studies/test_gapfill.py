@@ -115,3 +115,11 @@ def test_training_does_not_learn_from_fills(filled):
     stores = [TowerStore(filled / name) for name in ("towers.zarr", "filled.zarr")]
     before, after = (load_site(store, store.sites.index[3], FeatureSpec(("TA",), "1h"), ["ET"]).y for store in stores)
     np.testing.assert_array_equal(after, before)
+
+
+def test_a_stuck_instrument_s_values_are_not_kept(windy, tmp_path):
+    store = editable_copy(windy, tmp_path / "towers.zarr")
+    store["LE"][3, LOST], store["LE_QC"][3, LOST] = 250, 0
+    site = Site(TowerStore(tmp_path / "towers.zarr"), "SIM-04", GapfillSettings(fluxes=["LE"]))
+    assert np.isnan(site.fluxes["LE"].kept[LOST]).all()
+    assert np.isfinite(site.fluxes["LE"].kept[: LOST.start]).mean() > 0.5

@@ -25,7 +25,17 @@ def month_starts(start, count):
 
 
 def write_product(
-    path, members, corner=(40, 10), spacing=0.5, start="2004-01", *, coverage=1, fraction=0.8, targets=("ET",), tile=2
+    path,
+    members,
+    corner=(40, 10),
+    spacing=0.5,
+    start="2004-01",
+    *,
+    coverage=1,
+    fraction=0.8,
+    targets=("ET",),
+    tile=2,
+    masked=1,
 ):
     """`members` are `(member, time, lat, lon)` from the south-west `corner`, and NaN in every month on water."""
     count, months, *shape = members.shape
@@ -34,7 +44,10 @@ def write_product(
     land = np.isfinite(members).any(axis=(0, 1))
     layout = Layout(("monthly",), targets, count, first, end, lat, lon, spacing, tile, {}, 0)
     tiles = land_tiles(land, tile)
-    product, facts = Product(path), {**storage.stamp("product", simulated=True), "model": "made", "features": "none"}
+    product, facts = (
+        Product(path),
+        {**storage.stamp("product", simulated=True), "land_mask": masked, "model": "made", "features": "none"},
+    )
     product.claim(layout, tiles, {"groups": ["monthly"]}, facts, 1)
     mad = np.median(np.abs(members - np.median(members, axis=0)), axis=0)
     fields = {"coverage": np.isfinite(members[0]) * coverage, "land_fraction": fraction, "extrapolated": 0}

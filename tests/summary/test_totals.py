@@ -141,3 +141,24 @@ def test_mistakes_name_their_file_and_fix(tmp_path):
     with pytest.raises(UserError, match=r"1_2.*--shard 0/1"):
         summarise(product, tmp_path)
     assert not (tmp_path / "totals.csv").exists()
+
+
+def test_a_coarse_product_that_cannot_tell_land_from_sea_has_no_total_until_a_land_fraction_does(tmp_path):
+    values = noise(1, 12, 4, 6)
+    product = write_product(tmp_path / "p.zarr", values, fraction=1, masked=0)
+    alone = summarise(product, tmp_path)
+    assert alone[["total", "own_total"]].isna().all(axis=None)
+    assert "--land-fraction" in alone["note"][0]
+    fraction = write_grid(tmp_path / "land.nc", "mask", np.full((4, 6), 0.8), "1")
+    other = write_product(tmp_path / "other.zarr", values)
+    for rows in (summarise(product, tmp_path, land_fraction=fraction), summarise([product, other], tmp_path)):
+        assert rows["own_total"][0] == pytest.approx(km3(values[0], 0.8 * AREA), 1e-5)
+
+
+@pytest.mark.parametrize(("start", "is_said"), [("2004-01", False), ("2010-01", True)])
+def test_totals_of_different_years_are_called_so(tmp_path, caplog, start, is_said):
+    one, other = (
+        write_product(tmp_path / f"{n}.zarr", noise(1, 12, 4, 6), start=s) for n, s in enumerate(("2004-01", start))
+    )
+    summarise([one, other], tmp_path)
+    assert ("different years" in caplog.text) == is_said

@@ -85,3 +85,15 @@ def test_a_sites_own_errors_do_not_set_its_interval(trained):
 def test_the_water_balance_covers_calendar_years(start, end, last):
     layout = SimpleNamespace(start=np.datetime64(start, "s"), end=np.datetime64(end, "s"), water_years=1)
     assert Diagnostics(None, layout, None, None).end_of_years == np.datetime64(last)
+
+
+def test_the_product_shows_where_a_driver_was_filled_from_its_seasonal_cycle(world, trained, tmp_path):
+    editable_copy(world.forcing, tmp_path / "forcing.zarr")
+    evi = read(world.forcing, "EVI")["EVI"].isel(time=0, drop=True)
+    share = (0 * evi + np.linspace(0, 0.5, evi.sizes["lon"])).rename("EVI_filled")
+    share.to_dataset().assign_attrs(step="1D").to_zarr(tmp_path / "forcing.zarr", group="EVI", mode="a")
+    out = upscale(trained("linear"), tmp_path / "forcing.zarr", tmp_path / "p.zarr", period=("2017-01", "2017-01"))
+    monthly = read(out, "monthly")
+    expected = share.interp(lat=monthly["lat"], lon=monthly["lon"]).where(monthly["ET"][0].notnull())
+    np.testing.assert_allclose(monthly["drivers_filled"], expected, atol=1e-5)
+    assert read(out).attrs["land_mask"] == 1

@@ -75,7 +75,9 @@ class Site:
                 self.read(name, self.store.best_flag(self.name, name)),
             )
             kept = np.where(np.isnan(trusted), kept, trusted)
-            trusted[stuck(trusted)] = np.nan
+            if (is_stuck := stuck(trusted)).any():
+                self.notices.append(f"Runs of {_STUCK} or more equal values of {name} are filled as gaps")
+                kept[is_stuck] = trusted[is_stuck] = np.nan
             if name == "NEE" and np.isfinite(trusted).any():
                 calm = self._too_calm(trusted)
                 kept[calm] = trusted[calm] = np.nan
