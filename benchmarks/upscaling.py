@@ -89,20 +89,20 @@ def upscale(bench: Bench, run: Path) -> tuple[float, xr.DataArray]:
 def network(bench: Bench, model: str) -> Iterator[Result]:
     run, out = ensemble(bench, model), bench.fresh("plain.zarr")
     ours, members = upscale(bench, run)
-    shape = best_shape(run, SHAPES[model])
-    theirs, _ = command(run, bench.bavaria(), out, *shape, *bench.region, module="benchmarks.baselines.plain_upscaling")
-    np.testing.assert_allclose(
-        xr.open_zarr(out, chunks=None)["ET_members"], members, atol=0.02
-    )  # mm/day; the two join the spin-up differently
     cells = int(members[0, 0].count())
-    detail = f"{cells} cells; {ours:.1f} s against {theirs:.1f} s at {shape[0]} cells by {shape[1]} steps"
-    yield Result(f"upscaling {model}", theirs / ours, TARGETS[model], detail)
     weights = sum(part.numel() for part in Run(run).members()[0].estimator.network.parameters() if part.ndim > 1)  # type: ignore[attr-defined]
     rate, limit = 2 * weights * len(members) * cells * 8760 * (1 + (model == "lstm")) / ours, matrix_rate()
     detail = f"{rate / 1e9:.0f} of {limit / 1e9:.0f} GFLOP/s"
     yield Result(
         f"upscaling {model}, share of the matrix rate", 100 * rate / limit, 65 if model == "lstm" else None, detail, "%"
     )
+    shape = best_shape(run, SHAPES[model])
+    theirs, _ = command(run, bench.bavaria(), out, *shape, *bench.region, module="benchmarks.baselines.plain_upscaling")
+    np.testing.assert_allclose(
+        xr.open_zarr(out, chunks=None)["ET_members"], members, atol=0.02
+    )  # mm/day; the two join the spin-up differently
+    detail = f"{cells} cells; {ours:.1f} s against {theirs:.1f} s at {shape[0]} cells by {shape[1]} steps"
+    yield Result(f"upscaling {model}", theirs / ours, TARGETS[model], detail)
 
 
 def trees(bench: Bench) -> Iterator[Result]:

@@ -23,8 +23,8 @@ class TCNSettings(NetworkSettings):
     """Taps of each convolution."""
     blocks: int = Field(5, ge=1, le=14)
     """Residual blocks; block i, from 0, is dilated by 2^i."""
-    batch_size: PositiveInt = 16
-    """Sequences in each optimiser step."""
+    patience: PositiveInt = 6
+    """Stop after this many validations without a better loss. It falls slowly, and noisily."""
 
 
 class CausalConvolution(nn.Conv2d):
