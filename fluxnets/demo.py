@@ -27,7 +27,7 @@ def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
     Leaves `report.html`, `medians.csv`, `map.png` and `summary/`, which sets the product against the known truth.
     Returns the medians.
     """
-    folder = Path(folder)
+    folder = storage.as_path(folder)
     if not storage.is_vacant(folder) and not (folder / _NOTICE).exists():
         raise UserError(f"{folder} is not empty. Give the demo a new folder.")
     storage.write_text(folder / _NOTICE, f"Everything in this folder is {storage.SIMULATED_NOTICE}.\n")

@@ -1,4 +1,4 @@
-"""Progress: a bar on a terminal, plain periodic lines in a batch log."""
+"""Progress: a bar on a terminal, plain periodic lines in a batch log or a notebook."""
 
 import logging
 import sys
@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 _SECONDS_BETWEEN_LINES = 30
 
@@ -21,6 +20,7 @@ def track(items: Iterable[Item], what: str, total: int) -> Iterator[Item]:
     started = shown = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
-        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
+        # Not logged, since a notebook shows no log by default. Raising the logger's level still silences it.
+        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES and logging.getLogger("fluxnets").level <= logging.INFO:
             shown = time.monotonic()
-            log.info("%s: %d of %d after %.0f s", what, done, total, shown - started)
+            print(f"{what}: {done} of {total} after {shown - started:.0f} s", file=sys.stderr, flush=True)

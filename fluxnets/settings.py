@@ -11,12 +11,18 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from fluxnets.errors import UserError, suggest
+from fluxnets.storage import as_path
 
 Source = str | Path | Mapping[str, Any]
-# One name, or several with commas between, may stand without brackets.
+
+
+def split_names(given: str | Iterable[str]) -> list[str]:
+    """One name, or several with commas between, may stand for a list or in one."""
+    return [name.strip() for text in ([given] if isinstance(given, str) else given) for name in text.split(",")]
+
+
 Names = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda given: [n.strip() for n in given.split(",")] if isinstance(given, str) else given),
+    tuple[str, ...], BeforeValidator(lambda given: split_names(given) if isinstance(given, str) else given)
 ]
 
 
@@ -90,7 +96,11 @@ def to_yaml(content: Mapping[str, Any]) -> str:
 
 
 def _literal(value: Any) -> Any:
-    """`value` with its texts kept from OmegaConf's ${interpolation}."""
+    """`value` in YAML's types, with its texts kept from OmegaConf's ${interpolation}."""
+    if isinstance(value, type):  # a model
+        return f"{value.__module__}.{value.__name__}"
+    if hasattr(value, "tolist"):  # numpy's and pandas' own
+        value = value.tolist()
     if isinstance(value, Mapping):
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -109,7 +119,7 @@ def _parse(source: Source) -> DictConfig:
         OmegaConf.update(config, key, None if text == "null" else _literal(value))
         return config
     shipped = {path.stem: path for path in sorted(Path(__file__).with_name("configs").glob("*.yaml"))}
-    path = Path(source) if Path(source).is_file() else shipped.get(str(source))
+    path = as_path(source) if as_path(source).is_file() else shipped.get(str(source))
     if not path:
         hint = (
             f"For the shipped one, write {Path(source).stem}."

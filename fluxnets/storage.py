@@ -78,8 +78,13 @@ def check_output_folder(folder: Path) -> None:
         raise UserError(f"{folder} is a file, a store or a run. Give --out a folder of its own.")
 
 
+def as_path(given: str | Path) -> Path:
+    """No shell has expanded a `~` that comes from a notebook, a YAML file or `--out=~/x`."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111  (pathlib's fails on a name such as ~$book.xlsx)
+
+
 def as_paths(given: Paths) -> list[Path]:
-    return [Path(path).expanduser() for path in ([given] if isinstance(given, str | Path) else given)]
+    return [as_path(path) for path in ([given] if isinstance(given, str | Path) else given)]
 
 
 def is_vacant(path: Path) -> bool:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fluxnets
+from fluxnets.reports import page
 from fluxnets.synthetic.world import write_world
 from tests.support import SEARCH, quick
 
@@ -68,6 +69,12 @@ def trained(world, tmp_path_factory):
 def searched(world, tmp_path_factory):
     """A finished search over XGBoost's settings. It is shared: do not alter it."""
     return fluxnets.train(quick("xgboost"), SEARCH, towers=world.towers, run=tmp_path_factory.mktemp("search") / "run")
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are laid out and rendered only where a test is about them: that takes most of the time."""
+    monkeypatch.setattr(page, "_png", lambda figure, simulated: b"")
 
 
 @pytest.fixture

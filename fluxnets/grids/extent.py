@@ -22,7 +22,7 @@ class Extent:
     moments: tuple[np.datetime64, np.datetime64] | None
 
     @classmethod
-    def of(cls, region: Sequence[float] | None, period: Sequence[object] | None) -> "Extent":
+    def of(cls, region: Sequence[float] | None, period: object) -> "Extent":
         return cls(None if region is None else _box(region), None if period is None else _moments(period))
 
     def cells(self, grid: Grid, cut: Callable[[Grid, Grid], Grid], source: str) -> Grid:
@@ -55,10 +55,10 @@ def _box(region: Sequence[float]) -> tuple[float, float, float, float]:
     return south, north, start, start + (east - west) % 360
 
 
-def _moments(period: Sequence[object]) -> tuple[np.datetime64, np.datetime64]:
+def _moments(period: object) -> tuple[np.datetime64, np.datetime64]:
     problem = f"{period} is not a period. Give its first and last year, month or day, such as 2001 and 2021-06."
     try:
-        first, last = (np.datetime64(str(moment)) for moment in period)
+        first, last = (np.datetime64(str(moment)) for moment in np.broadcast_to(np.asarray(period, object), 2))
     except ValueError as error:
         raise UserError(problem) from error
     start, end = first.astype("datetime64[s]"), (last + 1).astype("datetime64[s]")

@@ -28,7 +28,7 @@ def build_forcing(
     *,
     step: str = "1h",
     region: Sequence[float] | None = None,
-    period: Sequence[str | int] | None = None,
+    period: Sequence[str | int] | int | None = None,
     shard: str = "0/1",
     workers: int | None = None,
 ) -> Path:
@@ -42,12 +42,12 @@ def build_forcing(
         out: The store to write.
         step: The meteorology's time step: 1h, 1D or 1MS.
         region: South, north, west and east in degrees. West may exceed east, across the date line.
-        period: The first and last year, month or day in UTC, both included, such as `("2001", "2021-06")`.
+        period: The first and last year, month or day in UTC, both included, such as `("2001", "2021-06")`; or one.
         shard: "I/N" does the I-th of N parts, from 0. The last to finish completes the store.
         workers: The number of processes, each needing up to 2 GB. By default one for small inputs, else
             one per core up to 8.
     """
-    step, out = timeaxis.as_step(step, ("1h", "1D", "1MS")), Path(out)
+    step, out = timeaxis.as_step(step, ("1h", "1D", "1MS")), storage.as_path(out)
     extent, (index, count) = Extent.of(region, period), tasks.parse_shard(shard)
     files = find_files(storage.as_paths(paths))
     fingerprint = storage.fingerprint(step, extent.box, extent.moments, [file.identity() for file in files])

@@ -18,7 +18,7 @@ class ForcingStore:
     """A complete `forcing.zarr`: its layers by name, its period, and the grid of a product made from it."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = storage.as_path(path)
         root = storage.open_store(self.path, "forcing")
         if not root.attrs["complete"]:
             raise UserError(f"{path} is incomplete. Run its `fluxnets forcing` command again to finish it.")

@@ -83,6 +83,11 @@ class Estimator(ABC, Generic[OwnSettings]):
         """This class, and those of any models that it is made of."""
         return [cls]
 
+    @classmethod
+    def reaches_workers(cls, settings: OwnSettings) -> bool:
+        """Whether other processes can import it. They cannot if it is defined in a notebook or the running script."""
+        return all(kind.__module__ != "__main__" for kind in cls.kinds(settings))
+
     @property
     def memory(self) -> int | None:
         """How many earlier steps can affect an output: 0 for an instantaneous model, None for no limit."""
@@ -134,7 +139,7 @@ def find(name: str) -> type[Estimator]:
         found = getattr(import_module(module), attribute)
     except (ImportError, AttributeError) as error:
         fix = (
-            "Other processes cannot see it: put it in a file, or set workers=1."
+            "Only the notebook or script that defines it can use it, with one worker: put it in a file."
             if module == "__main__"
             else "Install it, or work in its folder."
         )

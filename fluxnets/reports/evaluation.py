@@ -43,7 +43,7 @@ def evaluate(runs: storage.Paths, out: str | Path | None = None, *, day_share: f
         raise UserError("Give at least one run folder to evaluate.")
     if day_share is not None and not 0 < day_share <= 1:
         raise UserError(f"The day share must be above 0 and at most 1, not {day_share}.")
-    folder = Path(out or Path(paths[0] if len(paths) == 1 else ".") / "evaluation")
+    folder = storage.as_path(out or Path(paths[0] if len(paths) == 1 else ".") / "evaluation")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

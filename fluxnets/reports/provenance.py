@@ -10,7 +10,7 @@ from fluxnets import timeaxis
 from fluxnets.errors import listing
 from fluxnets.reports.drawing import look, new_figure
 from fluxnets.reports.page import Block, Caution, Chart, Table
-from fluxnets.reports.records import OTHER_PFT, Record, held_out, read_site_table
+from fluxnets.reports.records import LONGEST_LABEL, OTHER_PFT, Record, held_out, read_site_table
 from fluxnets.variables import PFTS
 
 _HOURS_A_MONTH = 24 * np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
@@ -38,7 +38,7 @@ def runs_and_splits(records: Sequence[Record]) -> Iterator[Block]:
         yield Caution("The runs ask for different shares of a day, so they score different days. Give one day share.")
     same = [
         name
-        for name in table.columns[1 if len(table.at[0, "features"]) > 36 else 2 :]
+        for name in table.columns[1 if len(table.at[0, "features"]) > LONGEST_LABEL else 2 :]
         if len(table) > 1 and table[name].nunique() == 1
     ]
     if same:

@@ -21,7 +21,7 @@ from fluxnets.runs.scoring import paired_series
 from fluxnets.variables import PFTS
 
 OTHER_PFT = "other"
-_LONGEST_LABEL = 36
+LONGEST_LABEL = 36
 _PFT_OF = {igbp: pft for pft, classes in PFTS.items() for igbp in classes}
 
 
@@ -126,7 +126,7 @@ def held_out(run: Run) -> str:
 def _feature_labels(runs: Sequence[Run]) -> list[str]:
     """Where they would be long, what all runs share is cut short."""
     sets = [run.manifest["config"]["features"] for run in runs]
-    if max(len("+".join(own)) for own in sets) <= _LONGEST_LABEL:
+    if max(len("+".join(own)) for own in sets) <= LONGEST_LABEL:
         return ["+".join(own) for own in sets]
     common = set(sets[0]).intersection(*sets)
     rests = ["+".join(name for name in own if name not in common) for own in sets]

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from fluxnets import timeaxis
+from fluxnets.evaluation.annual import annual_sums
 from fluxnets.evaluation.metrics import compare
 from fluxnets.evaluation.scores import medians
 from fluxnets.reports.drawing import look, new_figure, pretty_unit, short, unit_of
 from fluxnets.reports.page import Block, Chart, Table
 from fluxnets.reports.records import Record, read_site_table
-from fluxnets.variables import LEAST_MEASURED_SHARE, LEAST_NIGHT_SHARE, WHOLE_YEAR_SHARE, unit_of_sum
+from fluxnets.variables import LEAST_NIGHT_SHARE, unit_of_sum
 
 _FEWEST_YEARS = 3  # for a correlation
 
@@ -74,24 +75,11 @@ def _sites(seen: Record, unseen: Record, filler: Record, target: str) -> pd.Data
         is_alike = site in filler.sites.index and filler.config["towers"] == seen.config["towers"]
         filling = filler.predicted(target, site) if is_alike else near
         errors = [compare(observed[known], predicted[known]).rmse for predicted in (near, far)]
-        sums = _annual_sums(seen, target, observed, filling, far)[
-            :, : None if has_nights[site] or not timeaxis.is_subdaily(seen.step) else 0
-        ]
+        series = np.array([np.where(np.isnan(observed), filling, observed), far])
+        sums = annual_sums(target, seen.first, seen.step, series, np.isfinite(observed)).sums
+        sums = sums[:, np.isfinite(sums[0]) & (has_nights[site] or not timeaxis.is_subdaily(seen.step))]
         annual = compare(*sums)
         r = annual.r if sums.shape[1] >= _FEWEST_YEARS else np.nan
         rows.append((seen.model, seen.features, site, *errors, errors[1] - errors[0], sums.shape[1], annual.bias, r))
     columns = ["model", "features", "site", "rmse_seen", "rmse_unseen", "remainder", "years", "annual_bias", "annual_r"]
     return pd.DataFrame(rows, columns=columns)
-
-
-def _annual_sums(record: Record, target: str, observed: np.ndarray, near: np.ndarray, far: np.ndarray) -> np.ndarray:
-    """`(2, year)`: the filled observations and `far`, for whole years."""
-    edges = timeaxis.edges(record.first, record.first + len(observed), record.step)
-    hours, years = np.diff(timeaxis.to_hours(edges)), edges[:-1].astype("datetime64[Y]")
-    year, filled = (years - years[0]).astype(int), np.where(np.isnan(observed), near, observed)
-    covered = np.isfinite(filled + far)
-    length = np.diff(timeaxis.to_hours(np.arange(years[0], years[-1] + 2)))
-    shares, measured = (np.bincount(year, hours * part) / length for part in (covered, np.isfinite(observed)))
-    whole = (shares >= WHOLE_YEAR_SHARE) & (measured >= LEAST_MEASURED_SHARE)
-    sums = np.array([np.bincount(year, np.where(covered, series * hours, 0)) for series in (filled, far)])
-    return unit_of_sum(target)[0] * sums[:, whole] / shares[whole]

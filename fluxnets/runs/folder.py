@@ -26,7 +26,7 @@ class Run:
     @classmethod
     def finished(cls, path: str | Path) -> "Run":
         """The run at `path`, which must be complete."""
-        run = cls(Path(path))
+        run = cls(storage.as_path(path))
         if not run.manifest_file.exists():
             raise UserError(f"{path} is not a run folder. Give the folder that `fluxnets train` wrote as run=.")
         if run.setups:
@@ -38,7 +38,7 @@ class Run:
     @classmethod
     def all_finished(cls, path: str | Path) -> list["Run"]:
         """The run at `path` or, for a sweep, each of its runs."""
-        run = cls(Path(path))
+        run = cls(storage.as_path(path))
         names = run.setups if run.manifest_file.exists() else []
         return [cls.finished(run.path / name) for name in names] or [cls.finished(path)]
 

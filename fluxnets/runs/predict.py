@@ -30,7 +30,7 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
     The group `intervals` has the 90% interval around the members' mean.
     A site needs the model's features but no fluxes. One that lacks a feature or failed a check is named and stays NaN.
     """
-    source, store, out = Run.finished(run), TowerStore(towers), Path(out)
+    source, store, out = Run.finished(run), TowerStore(towers), storage.as_path(out)
     storage.check_replaceable(out, "predictions")
     if (out.resolve().parent / source.manifest_file.name).exists() and out.name in (
         source.predictions.name,

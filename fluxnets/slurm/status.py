@@ -21,7 +21,7 @@ class TaskStatus(NamedTuple):
     why: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Status:
     """`tasks` fits `pandas.DataFrame`."""
 
@@ -29,7 +29,7 @@ class Status:
     tasks: list[TaskStatus]
     is_complete: bool
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lines = [f"{self.path} is {'complete' if self.is_complete else 'not complete'}"]
         counts = Counter((task.stage, task.state) for task in self.tasks)
         for stage in dict.fromkeys(task.stage for task in self.tasks):
@@ -50,7 +50,7 @@ def slurm_folder(root: Path) -> Path:
 
 def status(path: str | Path) -> Status:
     """The state of each task of a run folder or a product."""
-    root = Path(path)
+    root = storage.as_path(path)
     attrs = storage.read_json(root / ".zattrs") if (root / ".zattrs").is_file() else {}
     board = TaskList(root)
     if not board.file.is_file():

@@ -51,8 +51,8 @@ def summarise(
     and `monthly_totals.csv` by member, and with `netcdf` each product as `netcdf/<name>/<name>.nc`.
     """
     sources = open_sources(as_paths(products), as_paths(references))
-    given = read_land_fraction(Path(land_fraction)) if land_fraction else None
-    folder = Path(out)
+    given = read_land_fraction(storage.as_path(land_fraction)) if land_fraction else None
+    folder = storage.as_path(out)
     storage.check_output_folder(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)

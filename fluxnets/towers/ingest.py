@@ -48,7 +48,7 @@ def ingest(
     check, refused or skipped), `start` and `end` of the record, `reason` and `notes`. Raises `UserError` if no site
     can be stored.
     """
-    out, store_step = Path(out).expanduser(), timeaxis.as_step(step)
+    out, store_step = storage.as_path(out), timeaxis.as_step(step)
     maps = [columnmap.load(path) for path in as_paths(column_map or [])]
     try:
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ class TowerStore:
     """
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = storage.as_path(path)
         storage.recover(self.path)
         self._group = storage.open_store(self.path, "towers")
         dataset = xr.open_zarr(self.path, chunks=None)

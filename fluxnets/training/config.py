@@ -1,12 +1,11 @@
 """The settings of `fluxnets train`."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from fluxnets import settings
+from fluxnets import settings, storage
 from fluxnets.errors import UserError, import_extra, listing, suggest
 from fluxnets.features.spec import expand
 from fluxnets.models.estimator import Estimator, find, label_of, model_settings, name_of, with_defaults
@@ -210,4 +209,4 @@ def _space(model: dict[str, Any], search: SearchSettings) -> dict[str, list[Any]
 
 
 def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
+    return str(storage.as_path(path).absolute())

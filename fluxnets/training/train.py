@@ -8,6 +8,7 @@ from typing import Any
 from fluxnets import tasks
 from fluxnets.errors import UserError, suggest
 from fluxnets.models.devices import fits_at_once
+from fluxnets.models.estimator import find, model_settings
 from fluxnets.settings import Source
 from fluxnets.tasklist import Task, TaskList
 from fluxnets.training import assembly, fits
@@ -35,6 +36,8 @@ def train(*configs: Source, task: int | None = None, stage: str | None = None, *
     plan = Plan.make(config)
     devices, board = plan.devices(), plan.claim()
     limits = [fits_at_once(own) for own in devices.values() if own != ["cpu"]]
+    models = [setup.config.model for setup in plan.setups.values()]
+    limits += [1 for model in models if not find(model["name"]).reaches_workers(model_settings(model))]
     workers = config.workers or min([tasks.cpu_count(), *limits])
     for name in [stage] if stage else STAGES:
         work = {

@@ -15,7 +15,7 @@ _WARM_UP_STEPS = 100  # enough for every kernel to be compiled or loaded
 _SECONDS_TO_WRITE_A_TILE = 0.08
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Estimate:
     """For the tiles that are not done. `bytes` is before compression, and `seconds` for one core or one GPU."""
 
@@ -28,7 +28,7 @@ class Estimate:
     seconds: float
     device: str
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         amount, unit = (self.seconds / 3600, "hours") if self.seconds > 5400 else (self.seconds / 60, "minutes")
         return (
             f"{self.cells:,} land cells in {self.tiles:,} tiles × {self.hours:,.0f} hours × {self.members} members, "

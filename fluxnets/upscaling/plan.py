@@ -16,6 +16,7 @@ from fluxnets.models.bundle import Bundle
 from fluxnets.models.devices import choose_devices
 from fluxnets.runs.folder import Run
 from fluxnets.runs.trust import Trust
+from fluxnets.settings import split_names
 from fluxnets.storage import Paths
 from fluxnets.tasklist import TaskList
 from fluxnets.upscaling import checks
@@ -36,7 +37,7 @@ class Options:
 
     groups: Sequence[str] = ()
     region: Sequence[float] | None = None
-    period: Sequence[str | int] | None = None
+    period: Sequence[str | int] | int | None = None
     resolution: float | None = None
     hold: Sequence[str] = ()
     tile: int = 40
@@ -53,7 +54,9 @@ class Options:
             if field.name == "groups":
                 words += [flag, ",".join(_chosen_groups(value))]
             elif field.name == "hold":
-                words += [flag, ",".join(_names(value))] * bool(value)
+                words += [flag, ",".join(split_names(value))] * bool(value)
+            elif field.name == "period" and value is not None:
+                words += [flag, *map(str, np.broadcast_to(np.asarray(value, object), 2))]
             elif value is True:
                 words.append(flag)
             elif value is not None and value is not False:
@@ -77,7 +80,11 @@ class Upscaling:
         if options.tile < 1 or (options.workers is not None and options.workers < 1):
             raise UserError("The tile's width and the number of workers must be at least 1.")
         sources = [Run.finished(path) for path in storage.as_paths(runs)]
-        store, root, ensembles = ForcingStore(forcing), Path(out).absolute(), [run.members() for run in sources]
+        store, root, ensembles = (
+            ForcingStore(forcing),
+            storage.as_path(out).absolute(),
+            [run.members() for run in sources],
+        )
         steps = {members[0].estimator.spec.step for members in ensembles}
         if len(steps) != 1:
             raise UserError(f"Runs that share a pass need one time step, but these have: {listing(steps) or 'none'}.")
@@ -94,7 +101,7 @@ class Upscaling:
             log.warning("%s has no land cover, so every cell of its meteorology is taken for land", forcing)
 
         start, end = timeaxis.start_of(np.array(period), step)
-        drivers, held = {name for one in ensembles for name in one[0].estimator.spec.drivers}, _names(options.hold)
+        drivers, held = {name for one in ensembles for name in one[0].estimator.spec.drivers}, split_names(options.hold)
         for name in held:
             if name not in drivers:
                 raise UserError(f"hold: the model has no driver '{name}'. {suggest(name, sorted(drivers))}")
@@ -203,12 +210,8 @@ def _product_paths(runs: Sequence[Run], root: Path) -> list[Path]:
     return [root / f"{'-'.join(folder.relative_to(common).parts)}.zarr" for folder in folders]
 
 
-def _names(given: Sequence[str]) -> list[str]:
-    return [name.strip() for text in ([given] if isinstance(given, str) else given) for name in text.split(",")]
-
-
 def _chosen_groups(groups: Sequence[str]) -> tuple[str, ...]:
-    asked = _names(groups)
+    asked = split_names(groups)
     for name in asked:
         if name not in OUTPUTS:
             raise UserError(f"A product has no group '{name}'. {suggest(name, OUTPUTS)}")

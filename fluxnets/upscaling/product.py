@@ -24,7 +24,7 @@ _PARTIAL = "incomplete"
 
 def open_product(path: str | Path, group: str = "monthly") -> xr.Dataset:
     """A group of a product, opened lazily once every tile is proved to be there; else an error naming what to rerun."""
-    product = Product(Path(path))
+    product = Product(storage.as_path(path))
     root = storage.open_store(product.path, "product")
     tiles = [Tile(**task.keys) for task in TaskList(product.path).tasks]
     shards = storage.read_json(product.shards_file) if product.shards_file.exists() else 1

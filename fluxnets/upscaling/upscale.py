@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fluxnets import tasks
+from fluxnets import storage, tasks
 from fluxnets.storage import Paths
 from fluxnets.upscaling.estimate import Estimate, estimate
 from fluxnets.upscaling.plan import Options, Upscaling
@@ -23,7 +23,7 @@ def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "
 
     groups: beside `monthly`, any of `daily`, `diurnal` and `hourly`.
     region: south, north, west and east in degrees. West may exceed east, across the date line.
-    period: the first and last year, month or day in UTC, both included, such as `("2001", "2021-06")`.
+    period: the first and last year, month or day in UTC, both included, such as `("2001", "2021-06")`; or one.
     resolution: degrees; a coarser grid to average the land cells onto before writing.
     hold: drivers whose first year is repeated throughout, for a factorial experiment.
     tile: a tile's width in the forcing's cells, 40 by default.
@@ -39,12 +39,14 @@ def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "
         for number in pending:
             job.reopen(number)
         worthwhile = int(cells * steps * sum(map(len, job.members)) / _STEPS_WORTH_A_PROCESS)
+        if not all(bundle.estimator.reaches_workers(bundle.estimator.settings) for bundle, *_ in job.members):
+            worthwhile = 1
         workers = job.options.workers or min(tasks.cpu_count() if devices == ["cpu"] else len(devices), worthwhile)
         work = {number: partial(job.work.fill, job.tiles[number], devices) for number in pending}
         board.attempt_all(work, workers, "Upscaling tiles")
     if not job.finish():
         log.info("Shard %s is done; %s awaits the others", shard, out)
-    return Path(out)
+    return storage.as_path(out)
 
 
 def estimate_upscaling(

@@ -43,7 +43,7 @@ def explain(
     once as it is and once with each driver held at its first year, which gives `attribution.nc` and `attribution.csv`.
     `options` are then those of `upscale`.
     """
-    source, out = Run.finished(run), Path(out)
+    source, out = Run.finished(run), storage.as_path(out)
     import_extra("SALib")
     storage.check_output_folder(out)
     if (trajectories is not None and trajectories < 2) or seed < 0 or (workers is not None and workers < 1):
@@ -51,18 +51,20 @@ def explain(
     if not forcing and any(options.values()):
         raise UserError("A region, period or resolution applies to a grid. Give --forcing, or leave them out.")
     options["workers"] = workers
-    products = attribution.plan(source.path, Path(forcing), out / "products", options) if forcing else {}
+    products = attribution.plan(source.path, storage.as_path(forcing), out / "products", options) if forcing else {}
     setup = _setup(source, towers)
     corpus = setup.survey.corpus
     out.mkdir(parents=True, exist_ok=True)
     classes = corpus.store.sites.loc[corpus.sites, "igbp"]
     groups = {ALL: corpus.sites} | {pft: list(classes.index[classes.isin(own)]) for pft, own in PFTS.items()}
     groups = {name: sites for name, sites in groups.items() if sites}
-    count = trajectories or _TRAJECTORIES[has_past(Bundle.load(source.member(0)).estimator)]
+    estimator = Bundle.load(source.member(0)).estimator
+    count = trajectories or _TRAJECTORIES[has_past(estimator)]
     work = [partial(_morris, setup, name, sites, count, seed) for name, sites in groups.items()]
     pieces = permutation.donors(corpus, np.random.default_rng(seed))
     work += [partial(_permute, setup, fold, pieces, seed) for fold in range(setup.split.count)]
-    workers = workers or min(tasks.cpu_count(), int(setup.survey.table["steps"].sum() / _STEPS_WORTH_A_PROCESS))
+    worthwhile = int(setup.survey.table["steps"].sum() / _STEPS_WORTH_A_PROCESS)
+    workers = workers or min(tasks.cpu_count(), worthwhile if estimator.reaches_workers(estimator.settings) else 1)
     found = list(progress.track(tasks.in_processes(operator.call, work, workers), "Explaining", len(work)))
     effects = pd.concat(found[: len(groups)]).reindex(columns=["target", "group", "feature", "mu", "sigma", "beta"])
     tables = {
@@ -73,7 +75,7 @@ def explain(
     for name in ("attribution.nc", "attribution.csv"):  # they would pass for this run's
         (out / name).unlink(missing_ok=True)
     if forcing:
-        maps = attribution.attribute(source.path, Path(forcing), products, options)
+        maps = attribution.attribute(source.path, storage.as_path(forcing), products, options)
         with storage.atomic(out / "attribution.nc") as draft:
             maps.to_netcdf(draft, encoding={name: {"zlib": True, "complevel": 1} for name in maps.data_vars})
         tables["attribution"] = storage.labelled(report.contributions(maps), bool(maps.attrs["simulated"]))

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from fluxnets import timeaxis
+from fluxnets.evaluation import annual
 from fluxnets.studies.gapfill import trials
 from fluxnets.towers.store import TowerStore
-from fluxnets.variables import LEAST_MEASURED_SHARE, WHOLE_YEAR_SHARE, Flag, unit_of_sum
+from fluxnets.variables import Flag, unit_of_sum
 
 COLUMNS = ["site", "flux", "year", "sum", "sd", "unit", "coverage", "kept", "longest_gap_days"]
 
@@ -26,18 +27,15 @@ def annual_sums(filled: TowerStore, skill: pd.DataFrame) -> pd.DataFrame:
 
 def _years(store: TowerStore, site: str, flux: str, lengths: np.ndarray, shares: np.ndarray) -> Iterator[tuple]:
     """Errors within a gap are as correlated as in artificial gaps of its length; those of two gaps are not."""
-    hours, (factor, unit), (first, stop) = timeaxis.HOURS[store.step], unit_of_sum(flux), store.record(site)
-    start, last = timeaxis.start_of(np.array([first, stop - 1]), store.step).astype("datetime64[Y]")
-    for year in np.arange(start, last + 1):
-        low, high = (int(n) for n in timeaxis.index_of(np.array([year, year + 1]), store.step))
-        values = store.read(site, flux, low, high, Flag.UNKNOWN).astype(float)
-        is_filled, sd = store.read(site, f"{flux}_FILLED", low, high) == 1, store.read(site, f"{flux}_SD", low, high)
-        gap = np.unique((~is_filled).cumsum()[is_filled], return_inverse=True)[1]
-        steps, summed = np.bincount(gap), np.bincount(gap, sd[is_filled])
+    hours, (factor, unit), span = timeaxis.HOURS[store.step], unit_of_sum(flux), store.record(site)
+    values, sd = store.read(site, flux, *span, Flag.UNKNOWN), store.read(site, f"{flux}_SD", *span)
+    is_filled = store.read(site, f"{flux}_FILLED", *span) == 1
+    found = annual.annual_sums(flux, span[0], store.step, values[None], np.isfinite(values) & ~is_filled)
+    gaps = (~is_filled).cumsum()
+    for number, (year, total) in enumerate(zip(found.years, found.sums[0], strict=True)):
+        own = is_filled & (found.of_step == number)
+        gap = np.unique(gaps[own], return_inverse=True)[1]
+        steps, summed = np.bincount(gap), np.bincount(gap, sd[own])
         error = np.sqrt(np.sum((summed * np.interp(np.log(steps * hours), np.log(lengths), shares)) ** 2))
-        coverage = np.isfinite(values).mean()
-        kept = (np.isfinite(values) & ~is_filled).mean()
-        counts = coverage >= WHOLE_YEAR_SHARE and kept >= LEAST_MEASURED_SHARE
-        total = (np.nanmean(values) * len(values), error) if counts else (np.nan, np.nan)
-        facts = (unit, coverage, kept, steps.max(initial=0) * hours / 24)
-        yield year.astype(int) + 1970, *(factor * hours * amount for amount in total), *facts
+        facts = (unit, found.coverage[number], found.measured[number], steps.max(initial=0) * hours / 24)
+        yield year, total, np.nan if np.isnan(total) else factor * hours * error, *facts

@@ -33,7 +33,7 @@ def gapfill(towers: str | Path, out: str | Path, *configs: settings.Source, **ov
     options, store, out = (
         settings.validate(GapfillSettings, settings.merge([*configs, overrides])),
         TowerStore(towers),
-        Path(out),
+        storage.as_path(out),
     )
     _check(store, out, options)
     notices: dict[str, list[str]] = defaultdict(list)

@@ -69,7 +69,7 @@ def benchmark(
     `configs` (YAML paths, `key=value` texts) and `options` are `BenchmarkSettings`. `out` gets `report.html`,
     `metrics.csv`, `normalised.csv`, and under `runs/` each benchmark as an ordinary run, which later calls reuse.
     """
-    out = Path(out)
+    out = storage.as_path(out)
     study = _Study.plan(towers, out, outputs, [*configs, options])
     runs = {name: Run.finished(train(config)) for name, config in study.configs.items()}
     tables = score(study.store, runs, study.land_models, study.options)
@@ -104,7 +104,7 @@ def submit_benchmark(
     **options: Any,
 ) -> list[str]:
     """Submit each benchmark as `submit_train` does, then a job that scores them; return the sbatch commands."""
-    out = Path(out).absolute()
+    out = storage.as_path(out).absolute()
     study = _Study.plan(towers, out, outputs, [*configs, options])
     slurm: dict[str, Any] = {"sbatch": sbatch, "at_once": at_once, "dry_run": dry_run}
     lines = [line for config in study.configs.values() for line in submit.submit_train(config, **slurm)]
