@@ -416,9 +416,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _show(table: "pandas.DataFrame") -> None:
     """Print a table with its text aligned left, and never cut short."""
-    texts = table.map(lambda value: f"{value:.3f}" if isinstance(value, float) else str(value))
-    rows = [list(table.columns), *texts.to_numpy()]
+    rows = [list(table.columns), *table.map(_text).to_numpy()]
     # A long remark runs on, rather than widening its column for every row.
     widths = [max(len(text) for text in column if len(text) <= _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _text(value: Any) -> str:
+    """Three decimals, or three figures where those would say too little, as of a region's carbon in PgC."""
+    return format(value, ".3g" if 1e-9 < abs(value) < 0.1 else ".3f") if isinstance(value, float) else str(value)

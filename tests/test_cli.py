@@ -80,3 +80,9 @@ def test_the_demo_recovers_the_simulated_truth(tmp_path):
     assert totals["product"] == pytest.approx(totals["simulated_truth"], rel=0.1)
     assert f"{totals['simulated_truth']:.4g}" in (tmp_path / "summary" / "report.html").read_text(encoding="utf-8")
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_small_total_is_printed_with_its_figures(monkeypatch, capsys):
+    monkeypatch.setattr("fluxnets.summarise", lambda *_, **__: pd.DataFrame({"total": [-0.000312345, 29.7721, 1e-17]}))
+    main(["summarise", "product.zarr", "--out", "summary"])
+    assert capsys.readouterr().out.split() == ["total", "-0.000312", "29.772", "0.000"]
