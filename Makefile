@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/fluxnets demo demo
 
 test: install
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 bench: install
 	$(BIN)/python -m benchmarks

@@ -97,12 +97,14 @@ class Rows:
         draw, number = divmod(step, self.pieces)
         if draw != self._draw:
             self._draw, self._order = draw, self._fill(np.random.default_rng([self.seed, draw]))
-        part = slice(self._order[number], None, self.pieces)
-        return Batch(self._x[None, part].copy(), self._y[None, part].copy(), None)
+        x, y = (np.empty((1, self.size, pool.shape[1]), np.float32) for pool in (self._x, self._y))
+        self.scaling.gather(self._x, self._y, np.arange(self._order[number], len(self._x), self.pieces), x[0], y[0])
+        return Batch(x, y, None)
 
     def _fill(self, rng: np.random.Generator) -> np.ndarray:
         """Draw the pool, and return the order of its batches."""
         for data, start, stop in zip(self.corpus, self._ends[:-1], self._ends[1:], strict=True):
             rows = rng.choice(data.counted, stop - start, replace=False)
-            self.scaling.gather(data.x, data.y, rows, self._x[start:stop], self._y[start:stop])
+            for values, pool in ((data.x, self._x), (data.y, self._y)):
+                values.take(rows, axis=0, out=pool[start:stop], mode="clip")  # the default mode copies twice
         return rng.permutation(self.pieces)
