@@ -4,7 +4,7 @@ defaults: as a command, and as a call in a process that has imported and compile
 import contextlib
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.harness import Bench, Result, command, timed
@@ -26,6 +26,7 @@ def commands(world: World, out: Path) -> dict[str, list]:
     return {
         "ingest": ["ingest", world.towers, "--out", towers],
         **{f"train {model}": arguments for model, arguments in train.items()},
+        "submit": ["submit", *train["lstm"], f"run={out / 'submitted'}", "--dry-run"],
         "evaluate": ["evaluate", out / "lstm"],
         "predict": ["predict", out / "tcn", "--towers", towers, "--out", out / "predicted.zarr"],
         "explain": ["explain", out / "forest", "--out", out / "explained", "--trajectories", 8],
@@ -48,8 +49,8 @@ def run(bench: Bench) -> Iterator[Result]:
         with contextlib.redirect_stdout(io.StringIO()):
             return timed(app, list(map(str, arguments)))
 
-    def each(size: str, measure: object) -> dict[str, float]:
-        return {name: measure(*own) for name, own in commands(worlds[size], bench.fresh("breadth")).items()}  # type: ignore[operator]
+    def each(size: str, measure: Callable[..., float]) -> dict[str, float]:
+        return {name: measure(*own) for name, own in commands(worlds[size], bench.fresh("breadth")).items()}
 
     each("small", call)
     calls, lines = ({size: each(size, how) for size in SIZES} for how in (call, lambda *own: command(*own)[0]))
@@ -61,3 +62,4 @@ def run(bench: Bench) -> Iterator[Result]:
         yield Result(
             f"{name}, ten times the input", calls["large"][name] / calls["small"][name], 10, detail, is_limit=True
         )
+    yield Result("demo, which has one size", command("demo", bench.fresh("demo"))[0], None, unit=" s")
