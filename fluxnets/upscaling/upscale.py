@@ -7,11 +7,12 @@ from typing import Any
 
 from fluxnets import storage, tasks
 from fluxnets.storage import Paths
+from fluxnets.upscaling.engine import Engine
 from fluxnets.upscaling.estimate import Estimate, estimate
 from fluxnets.upscaling.plan import Options, Upscaling
 
 log = logging.getLogger(__name__)
-_STEPS_WORTH_A_PROCESS = 3e7  # member-cell-steps that take about as long as starting one
+_STEPS_WORTH_A_PROCESS = 1e7  # member-cell-steps that take a network about as long as starting one
 
 
 def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "0/1", **options: Any) -> Path:
@@ -38,15 +39,21 @@ def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "
         log.info("Upscaling %d land cells in %d tiles over %d steps", cells, len(pending), steps)
         for number in pending:
             job.reopen(number)
-        worthwhile = int(cells * steps * sum(map(len, job.members)) / _STEPS_WORTH_A_PROCESS)
-        if not all(bundle.estimator.reaches_workers(bundle.estimator.settings) for bundle, *_ in job.members):
-            worthwhile = 1
-        workers = job.options.workers or min(tasks.cpu_count() if devices == ["cpu"] else len(devices), worthwhile)
+        most = tasks.cpu_count() if devices == ["cpu"] else len(devices)
+        workers = job.options.workers or min(most, _worthwhile_processes(job, cells))
         work = {number: partial(job.work.fill, job.tiles[number], devices) for number in pending}
         board.attempt_all(work, workers, "Upscaling tiles")
     if not job.finish():
         log.info("Shard %s is done; %s awaits the others", shard, out)
     return storage.as_path(out)
+
+
+def _worthwhile_processes(job: Upscaling, cells: int) -> int:
+    ensembles = [[bundle.estimator for bundle in members] for members in job.members]
+    if not all(member.reaches_workers(member.settings) for member, *_ in ensembles):
+        return 1
+    steps = sum(stop - first for first, stop, _ in job.work.stretches(ensembles, cells, Engine()))
+    return int(cells * steps * sum(map(len, ensembles)) / _STEPS_WORTH_A_PROCESS)
 
 
 def estimate_upscaling(
