@@ -17,6 +17,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from isal import isal_zlib
+
 from fluxnets.errors import UserError
 
 _LARGEST_MEMBER = 4e9  # bytes; ten times the largest tower table known
@@ -52,6 +54,9 @@ class File:
     def open(self) -> Iterator[IO[bytes] | gzip.GzipFile]:
         if self.member:
             with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as stream:
+                if archive.getinfo(self.member).compress_type == zipfile.ZIP_DEFLATED:
+                    # zlib would take a third of an ingest, and zipfile has no public way to choose another inflater.
+                    stream._decompressor = isal_zlib.decompressobj(-15)  # type: ignore[attr-defined]
                 yield stream
         else:
             with gzip.open(self.path) if self.name.lower().endswith(".gz") else self.path.open("rb") as stream:
