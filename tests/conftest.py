@@ -1,5 +1,5 @@
 import os
-from functools import cache
+import pickle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fluxnets
+from fluxnets import storage
 from fluxnets.reports import page
 from fluxnets.synthetic.world import write_world
 from tests.support import SEARCH, quick
@@ -25,13 +26,33 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def world(tmp_path_factory):
+def once(tmp_path_factory):
+    """Gives `make(folder)`, called by whichever of pytest's workers asks first. Leave it as it is."""
+    base = tmp_path_factory.getbasetemp()
+    root = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def made(name, make):
+        folder, result = root / f"once-{name}", root / f"once-{name}.pickle"
+        with storage.lock(folder):
+            if not result.exists():
+                folder.mkdir(exist_ok=True)
+                result.write_bytes(pickle.dumps(make(folder)))
+        return pickle.loads(result.read_bytes())
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def world(once):
     """A tiny simulated world, with its stores as `towers` and `forcing`."""
-    folder = tmp_path_factory.mktemp("world")
-    files = write_world(folder, years=2, towers=8, cells=(10, 10))
-    fluxnets.ingest(files.towers, folder / "towers.zarr")
-    fluxnets.build_forcing(files.grids, folder / "forcing.zarr")
-    return SimpleNamespace(files=files, towers=folder / "towers.zarr", forcing=folder / "forcing.zarr")
+
+    def make(folder):
+        files = write_world(folder, years=2, towers=8, cells=(10, 10))
+        fluxnets.ingest(files.towers, folder / "towers.zarr")
+        fluxnets.build_forcing(files.grids, folder / "forcing.zarr")
+        return SimpleNamespace(files=files, towers=folder / "towers.zarr", forcing=folder / "forcing.zarr")
+
+    return once("world", make)
 
 
 @pytest.fixture(scope="session")
@@ -55,20 +76,17 @@ def windy(world, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(world, tmp_path_factory):
-    """A function from a model's name to a finished run on the simulated towers. Runs are shared: do not alter them."""
-
-    @cache
-    def run(name):
-        return fluxnets.train(quick(name), towers=world.towers, run=tmp_path_factory.mktemp(name) / "run")
-
-    return run
+def trained(world, once):
+    """A function from a model's name to a finished run on the simulated towers."""
+    return lambda name: once(name, lambda folder: fluxnets.train(quick(name), towers=world.towers, run=folder / "run"))
 
 
 @pytest.fixture(scope="session")
-def searched(world, tmp_path_factory):
-    """A finished search over XGBoost's settings. It is shared: do not alter it."""
-    return fluxnets.train(quick("xgboost"), SEARCH, towers=world.towers, run=tmp_path_factory.mktemp("search") / "run")
+def searched(world, once):
+    """A finished search over XGBoost's settings."""
+    return once(
+        "search", lambda folder: fluxnets.train(quick("xgboost"), SEARCH, towers=world.towers, run=folder / "run")
+    )
 
 
 @pytest.fixture

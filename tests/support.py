@@ -1,5 +1,6 @@
 """Settings and store edits that several test modules share."""
 
+import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import xarray as xr
 import zarr
 
 import fluxnets
-from fluxnets import settings, storage
+from fluxnets import cli, settings, storage
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 _NETWORK = {"width": 8, "batch_size": 4, "max_steps": 24, "validate_every": 12, "dropout": 0.1, "learning_rate": 0.02}
@@ -110,3 +111,19 @@ def upscale(run, forcing, out, **options):
 def start(*arguments):
     """A fluxnets command in a process of its own."""
     return subprocess.Popen([sys.executable, "-m", "fluxnets", *map(str, arguments)], stderr=subprocess.PIPE)
+
+
+class Forked(multiprocessing.get_context("forkserver").Process):
+    """As `start`, but from a process that has already spent the six seconds of importing Lightning."""
+
+    def __init__(self, *arguments):
+        multiprocessing.set_forkserver_preload(["fluxnets.training.train", "fluxnets.models.fitting"])
+        super().__init__(target=cli.main, args=[list(map(str, arguments))])
+        self.start()
+
+    def poll(self):
+        return self.exitcode
+
+    def wait(self):
+        self.join()
+        return self.exitcode

@@ -38,6 +38,7 @@ def test_a_mistake_ends_in_one_message(script, arguments, message):
     assert len(result.stderr.splitlines()) == 1
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_commands_chain(world, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     main(["ingest", str(world.files.towers), "--out", "towers.zarr"])

@@ -73,7 +73,9 @@ def shortened(sources):
     return config.read_settings([*sources, {"model": cut(chosen), "split": {"folds": 3}, "workers": 1}])
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_main_pages_run_in_order(desk, monkeypatch):
+    monkeypatch.setattr("fluxnets.studies.gapfill.learned._ROUNDS", 3)
     monkeypatch.setattr(train, "read_settings", shortened)
     monkeypatch.setattr(fluxnets.tasks, "cpu_count", lambda: 1)
     for page in ("README", "training", "upscaling", "models", "trust", "evaluation"):
@@ -109,7 +111,7 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_reference_is_that_of_the_settings_classes():
-    assert PAGES["settings"].read_text(encoding="utf-8") == runpy.run_path(ROOT / "docs" / "settings.py")["page"](), (
+    assert PAGES["settings"].read_text(encoding="utf-8") == runpy.run_path(str(ROOT / "docs/settings.py"))["page"](), (
         "make docs"
     )
 

@@ -11,7 +11,7 @@ import pytest
 import fluxnets
 from fluxnets.errors import UserError
 from fluxnets.models.linear import Linear
-from tests.support import quick, results, start, wait_until, write_config
+from tests.support import Forked, quick, results, start, wait_until, write_config
 
 
 def files_in(folder):
@@ -23,8 +23,9 @@ def test_kills_at_random_moments_end_in_the_same_results(name, workers, trained,
     reference = searched if name == "search" else trained(name)
     run, chance, kills = tmp_path / "run", random.Random(os.environ.get("FLUXNETS_TEST_SEED", "0")), 0
     command = (reference / "config.yaml", f"run={run}", f"workers={workers}")
+    begin = Forked if workers == 1 else start
     for _ in range(int(os.environ.get("FLUXNETS_TEST_KILLS", "4"))):
-        process, seen, wanted = start("train", *command), files_in(run), chance.randint(2, 30)
+        process, seen, wanted = begin("train", *command), files_in(run), chance.randint(2, 30)
         new = set()
         while process.poll() is None and len(new) < wanted:  # a moment at which it is writing, not starting up
             new |= files_in(run) - seen
@@ -32,7 +33,7 @@ def test_kills_at_random_moments_end_in_the_same_results(name, workers, trained,
         process.kill()
         kills += process.wait() == -signal.SIGKILL
     assert kills >= 2
-    assert start("train", *command).wait() == 0
+    assert begin("train", *command).wait() == 0
     assert results(run) == results(reference)
 
 
@@ -49,7 +50,7 @@ def test_two_processes_given_the_same_task_fit_it_once(trained, tmp_path):
 def test_status_tells_running_from_killed(world, tmp_path):
     endless = quick("fcn", max_steps=10**6, patience=10**6)
     config = write_config(tmp_path / "config.yaml", endless, {"towers": world.towers, "run": tmp_path / "run"})
-    process = start("train", config, "--task", "1")
+    process = Forked("train", config, "--task", "1")
     try:
         wait_until((tmp_path / "run" / "logs" / "1.csv").exists)
         assert [task.state for task in fluxnets.status(tmp_path / "run").tasks] == ["to do", "running", *["to do"] * 2]
@@ -61,7 +62,7 @@ def test_status_tells_running_from_killed(world, tmp_path):
 
 def test_a_terminated_fit_is_no_success(world, tmp_path):
     endless = quick("fcn", max_steps=10**6, patience=10**6)
-    process = start(
+    process = Forked(
         "train", write_config(tmp_path / "config.yaml", endless, {"towers": world.towers, "run": tmp_path / "run"})
     )
     wait_until(lambda: any((tmp_path / "run").glob("checkpoints/*/checkpoint.ckpt")))
