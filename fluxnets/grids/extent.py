@@ -55,10 +55,15 @@ def _box(region: Sequence[float]) -> tuple[float, float, float, float]:
     return south, north, start, start + (east - west) % 360
 
 
+def first_and_last(period: object) -> list[str]:
+    """A single year, month or day is both."""
+    return [str(moment) for moment in np.broadcast_to(np.asarray(period, object), 2)]
+
+
 def _moments(period: object) -> tuple[np.datetime64, np.datetime64]:
     problem = f"{period} is not a period. Give its first and last year, month or day, such as 2001 and 2021-06."
     try:
-        first, last = (np.datetime64(str(moment)) for moment in np.broadcast_to(np.asarray(period, object), 2))
+        first, last = (np.datetime64(moment) for moment in first_and_last(period))
     except ValueError as error:
         raise UserError(problem) from error
     start, end = first.astype("datetime64[s]"), (last + 1).astype("datetime64[s]")

@@ -10,7 +10,7 @@ import numpy as np
 
 from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError, listing, suggest
-from fluxnets.grids.extent import Extent
+from fluxnets.grids.extent import Extent, first_and_last
 from fluxnets.grids.store import ForcingStore
 from fluxnets.models.bundle import Bundle
 from fluxnets.models.devices import choose_devices
@@ -56,7 +56,7 @@ class Options:
             elif field.name == "hold":
                 words += [flag, ",".join(split_names(value))] * bool(value)
             elif field.name == "period" and value is not None:
-                words += [flag, *map(str, np.broadcast_to(np.asarray(value, object), 2))]
+                words += [flag, *first_and_last(value)]
             elif value is True:
                 words.append(flag)
             elif value is not None and value is not False:
