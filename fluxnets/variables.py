@@ -66,6 +66,15 @@ VARIABLES = {
     "LST_NIGHT": Variable("night-time land surface temperature", "K", 180, 330, "satellite"),
     **{band: Variable(f"surface reflectance, {band.lower()}", "1", -0.01, 1.6, "satellite") for band in BANDS},
 }
+# What a model that conserves water accounts for beside ET: precipitation + supply = ET + surplus + storage_change.
+WATER_TERMS = {
+    "precipitation": Variable("precipitation as the model was given it", "mm h-1", kind="flux"),
+    "supply": Variable("irrigation and groundwater that evaporate", "mm h-1", kind="flux"),
+    "surplus": Variable("water that overflows the stores, as runoff and drainage", "mm h-1", kind="flux"),
+    "storage_change": Variable("gain of the soil and snow stores", "mm h-1", kind="flux"),
+    "soil_water": Variable("water in the soil store", "mm"),
+    "snow_water": Variable("water in the snow store", "mm"),
+}
 SATELLITE_GAP_DAYS = 120  # the longest gap that is interpolated: a season of cloud or snow
 SATELLITE_HOLD_DAYS = 16  # how far a value holds into a longer gap: one composite period
 LEAST_NIGHT_SHARE = 0.05  # of a flux's values, to know anything of nights; about 0.45 of all hours are night
@@ -78,7 +87,7 @@ FROM_LATENT_HEAT = {"ET": "LE", "ET_CORR": "LE_CORR"}
 
 def describe(name: str) -> Variable:
     """The table's entry for `name` or its reanalysis twin; a user's own column gets a neutral one."""
-    return VARIABLES.get(name.removesuffix(REANALYSIS_SUFFIX)) or Variable(name, "")
+    return VARIABLES.get(name.removesuffix(REANALYSIS_SUFFIX)) or WATER_TERMS.get(name) or Variable(name, "")
 
 
 def unit_of_sum(flux: str) -> tuple[float, str]:

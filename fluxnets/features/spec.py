@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fluxnets import timeaxis
 from fluxnets.timeaxis import Step
@@ -17,6 +17,7 @@ GROUPS = {
     "pft": PFT_FEATURES,
     "season": SEASON_FEATURES,
 }
+CLOCK = "SOLAR_HOUR"
 # These follow from time and place alone; a column of the same name is never used.
 _OF_TIME = ("dSW_IN_POT", "SOLAR_HOUR", "TIME_OF_YEAR", *SEASON_FEATURES)
 COMPUTED = ("SW_IN_POT", *_OF_TIME, "lat", "lon", *PFT_FEATURES)
@@ -32,6 +33,7 @@ MEMORY = "memory"  # the group that is derived from the other features
 HALF_LIVES = ("1d", "7d", "30d", "180d")
 DEFICITS = {"DEFICIT_50": 50.0, "DEFICIT_300": 300.0}  # mm that each bucket holds: topsoil, and a deep root zone
 DEFICIT_DRIVERS = ("TA", "SW_IN", "P")
+DAY_SUFFIX = "@day"  # `TA@day` is, at each step, the mean of `TA` over that step's solar day
 
 
 def expand(names: Iterable[str]) -> tuple[str, ...]:
@@ -82,6 +84,11 @@ def smoothed(name: str) -> str | None:
     return source if kind == "smooth" and describe(source).kind == "satellite" else None
 
 
+def day_source(name: str) -> str | None:
+    """The feature behind a daily mean such as `TA@day`."""
+    return name.removesuffix(DAY_SUFFIX) if name.endswith(DAY_SUFFIX) else None
+
+
 def category(name: str) -> str | None:
     """The set of a feature that is 0 or 1: `pft`, `season`, or the column of one such as `SOIL=clay`."""
     if "=" in name:
@@ -116,7 +123,7 @@ class FeatureSpec:
     @property
     def drivers(self) -> tuple[str, ...]:
         """The features that a tower or forcing store must supply."""
-        own = [name for name in self.names if name not in COMPUTED and not is_remembered(name)]
+        own = [name for name in self.names if not (name in COMPUTED or is_remembered(name) or day_source(name))]
         return tuple(dict.fromkeys(driver for name in own for driver in DERIVED.get(name, (smoothed(name) or name,))))
 
     @property
@@ -131,7 +138,27 @@ class FeatureSpec:
     @property
     def climate(self) -> tuple[str, ...]:
         """The features whose monthly means describe a place."""
-        return tuple(name for name in self.names if name not in _OF_TIME and not is_remembered(name))
+        return tuple(name for name in self.names if not (name in _OF_TIME or is_remembered(name) or day_source(name)))
+
+    @property
+    def with_days(self) -> "FeatureSpec":
+        """For a step of hours: with the solar hour, and the daily mean of each feature that varies within a day."""
+        if not timeaxis.is_subdaily(self.step):
+            return self
+        means = [name + DAY_SUFFIX for name in self.names if self._varies_within_a_day(name)]
+        return replace(self, names=tuple(dict.fromkeys([*self.names, CLOCK, *means])))
+
+    @property
+    def daily(self) -> "FeatureSpec":
+        """What remains of `with_days` when the drivers are themselves daily."""
+        names = tuple(name for name in self.names if name != CLOCK and not day_source(name))
+        resolutions = {name: "1D" if timeaxis.is_subdaily(step) else step for name, step in self.resolutions.items()}
+        return FeatureSpec(names, "1D", resolutions)  # type: ignore[arg-type]
+
+    def _varies_within_a_day(self, name: str) -> bool:
+        if name in ("SW_IN_POT", "dSW_IN_POT"):
+            return True
+        return any(timeaxis.is_subdaily(self.resolutions.get(driver, "1D")) for driver in DERIVED.get(name, (name,)))
 
     @property
     def uses_pft(self) -> bool:

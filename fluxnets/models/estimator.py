@@ -63,6 +63,8 @@ class Estimator(ABC, Generic[OwnSettings]):
     predicts: ClassVar[tuple[str, ...] | None] = None
     #: Optional libraries that `fit` imports.
     needs: ClassVar[tuple[str, ...]] = ()
+    #: Whether, with a step of hours, it also learns from `Corpus.daily` and can predict from days: see `daily`.
+    has_daily_form: ClassVar[bool] = False
 
     def __init__(
         self, settings: OwnSettings, spec: FeatureSpec, targets: tuple[str, ...], scaling: Scaling, device: str = "cpu"
@@ -93,6 +95,15 @@ class Estimator(ABC, Generic[OwnSettings]):
         """How many earlier steps can affect an output: 0 for an instantaneous model, None for no limit."""
         return 0
 
+    @property
+    def conserves_water(self) -> bool:
+        """Whether its evaporation is drawn from stores that rain fills, so that it has `stream_water`."""
+        return False
+
+    def daily(self) -> "Estimator":
+        """The same fitted model for daily drivers, whose `spec` is `spec.daily`. It needs `has_daily_form`."""
+        raise NotImplementedError
+
     @abstractmethod
     def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
         """Learn from `train`, using `valid` only to decide when to stop."""
@@ -104,6 +115,10 @@ class Estimator(ABC, Generic[OwnSettings]):
         `state` is None at first, then what the last call returned for the same places; it is not modified.
         How time is cut into calls must not change the result.
         """
+
+    def stream_water(self, x: np.ndarray, state: Any = None) -> tuple[np.ndarray, Any]:
+        """As `stream`, with the `variables.WATER_TERMS` as further columns after the targets."""
+        raise NotImplementedError
 
     def spin_up(self, x: np.ndarray, state: Any = None) -> Any:
         """The state that `stream` would return. A model overrides this if leaving out the targets saves work."""
