@@ -96,19 +96,23 @@ def train(
 
 
 @app.command(sort_key=3)
-def evaluate(runs: list[Path], /, *, out: Path | None = None, day_share: float | None = None) -> None:
+def evaluate(
+    runs: list[Path], /, *, out: Path | None = None, day_share: float | None = None, towers: Path | None = None
+) -> None:
     """Score runs at six scales, and write report.html with its figures and tables.
 
     Parameters
     ----------
     runs
-        Finished run folders, or sweeps.
+        Finished run folders, sweeps, or stores that predict wrote.
+    towers
+        The tower store whose fluxes predict's output is scored against. By default the one that it was made for.
     out
         The folder for the report. By default RUN/evaluation, or ./evaluation for several runs.
     day_share
         The share of a day's steps that must be valid. By default each run's own.
     """
-    _show(fluxnets.evaluate(runs, out, day_share=day_share))
+    _show(fluxnets.evaluate(runs, out, day_share=day_share, towers=towers))
 
 
 @app.command(sort_key=4)
@@ -174,6 +178,8 @@ class UpscaleOptions:
     """Degrees: a coarser grid to average the land cells onto."""
     hold: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     """Drivers whose first year is repeated throughout, with commas between."""
+    water_balance: bool = False
+    """Also write precipitation, supply, surplus and the stores, for a model that conserves water."""
     tile: int = 40
     """The width of a tile in cells."""
     cold_start: bool = False

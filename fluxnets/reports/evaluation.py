@@ -29,7 +29,13 @@ _COMPARISONS = {
 }
 
 
-def evaluate(runs: storage.Paths, out: str | Path | None = None, *, day_share: float | None = None) -> pd.DataFrame:
+def evaluate(
+    runs: storage.Paths,
+    out: str | Path | None = None,
+    *,
+    day_share: float | None = None,
+    towers: str | Path | None = None,
+) -> pd.DataFrame:
     """Score the out-of-fold predictions of `runs` at every scale, and return the medians over sites.
 
     `site_scores.csv`, `medians.csv`, `report.html` and its `report_files/` go to `out`: by default `evaluation/` in a

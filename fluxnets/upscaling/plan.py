@@ -40,6 +40,7 @@ class Options:
     period: Sequence[str | int] | int | None = None
     resolution: float | None = None
     hold: Sequence[str] = ()
+    water_balance: bool = False
     tile: int = 40
     cold_start: bool = False
     device: str = "auto"
