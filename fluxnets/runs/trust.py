@@ -17,18 +17,22 @@ _TRACE_OF_RAIN = 0.01  # mm/h, 7 mm a month
 @dataclass(frozen=True)
 class Trust:
     """`intervals` by scale ('step', 'monthly') and target; the towers' aligned `climates` `(site, month, feature)` in
-    the model's `features`; and the `groups` within which towers were never tested against each other."""
+    the model's `features`; and the `groups` within which towers were never tested against each other.
+
+    `classes` are the towers' IGBP codes, in the order of `climates`.
+    """
 
     intervals: dict[str, dict[str, Interval]]
     features: list[str]
     climates: np.ndarray
     groups: np.ndarray
+    classes: list[str] | None = None
 
     @classmethod
     def load(cls, run: Run) -> "Trust":
         kept = storage.read_json(run.trust)
         intervals = {s: {t: Interval(**one) for t, one in each.items()} for s, each in kept["intervals"].items()}
-        return cls(intervals, kept["features"], np.array(kept["climates"]), np.array(kept["groups"]))
+        return cls(intervals, kept["features"], np.array(kept["climates"]), np.array(kept["groups"]), kept.get("classes"))
 
     def save(self, run: Run) -> None:
         arrays = {"climates": self.climates.tolist(), "groups": self.groups.tolist()}
