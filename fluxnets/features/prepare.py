@@ -9,7 +9,16 @@ import numpy as np
 from fluxnets import physics, timeaxis
 from fluxnets.features import gaps, smoothing
 from fluxnets.features.kernels import NUMBA, Array, Kernels
-from fluxnets.features.spec import DERIVED, PFT_FEATURES, SEASON_FEATURES, FeatureSpec, is_remembered, smoothed
+from fluxnets.features.spec import (
+    DAY_SUFFIX,
+    DERIVED,
+    PFT_FEATURES,
+    SEASON_FEATURES,
+    FeatureSpec,
+    day_source,
+    is_remembered,
+    smoothed,
+)
 from fluxnets.timeaxis import HOURS, Step
 from fluxnets.variables import BORROWED_PFTS, IGBP, PFTS, describe
 
@@ -49,7 +58,7 @@ class Series(NamedTuple):
 def span_needed(spec: FeatureSpec, name: str, source_step: Step, first: int, stop: int) -> tuple[int, int]:
     """The intervals of a driver, at its own step, that determine the features of the steps `first` to `stop - 1`."""
     learnt = spec.resolutions.get(name, spec.step)
-    is_uniform = source_step == learnt == spec.step
+    is_uniform = source_step == learnt == spec.step and not spec.has_day_means
     reach = np.timedelta64(0 if is_uniform else math.ceil(HOURS[learnt] / 24) + 1, "D")
     start, end = timeaxis.start_of(np.array([first, stop]), spec.step)
     low, high = timeaxis.index_of(np.array([start - reach, end + reach]), source_step)
@@ -91,6 +100,8 @@ def prepare(
         columns[name] = driver
     for name in DERIVED.keys() & set(spec.names):
         columns[name] = _FORMULAE[name](*(columns[source] for source in DERIVED[name]))
+    if spec.has_day_means:
+        columns |= _day_means(spec, drivers, columns, places, first, stop, kernels)
     x = kernels.empty((stop - first, len(places.lat), len(spec.names)))
     for number, name in enumerate(spec.names):
         x[:, :, number] = 0 if is_remembered(name) else columns[name]
@@ -117,14 +128,65 @@ def _calendar(utc_hours: np.ndarray, places: Places, kernels: Kernels) -> dict[s
     return {"TIME_OF_YEAR": share, **{name: quarter == number for number, name in enumerate(SEASON_FEATURES)}}
 
 
-def _at_model_step(
-    spec: FeatureSpec, feature: str, driver: Series, places: Places, first: int, stop: int, kernels: Kernels
-) -> Array:
-    (values, start, step), name = driver, smoothed(feature) or feature
+def _day_means(
+    spec: FeatureSpec,
+    drivers: Mapping[str, Series | Array],
+    columns: Mapping[str, Array],
+    places: Places,
+    first: int,
+    stop: int,
+    kernels: Kernels,
+) -> dict[str, Array]:
+    """The features such as `TA@day`: at each step, what `prepare` would give for its day from daily drivers."""
+    bounds = timeaxis.to_hours(timeaxis.edges(first, stop, spec.step))
+    middle, shift, day_of = _periods(bounds, spec.step, "1D", places)
+    wanted = list(filter(None, map(day_source, spec.names)))
+    means = {}
+    if {"SW_IN_POT", "dSW_IN_POT"} & set(wanted):
+        days = timeaxis.to_hours(timeaxis.edges(day_of.min() - 1, day_of.max() + 1, "1D")) - places.utc_offset
+        potential = kernels.potential_radiation(days, places.lat, places.lon)
+        for name, values in (("SW_IN_POT", potential[1:]), ("dSW_IN_POT", potential[1:] - potential[:-1])):
+            means[name] = kernels.look_up(values, middle, shift, day_of - day_of.min())
+    for name in spec.drivers:
+        driver = drivers[name]
+        if isinstance(driver, Series) and spec.varies_within_a_day(name):
+            values, first_day = _solar_days(name, driver, places, kernels)
+            means[name] = kernels.look_up(values, middle, shift, day_of - first_day)
+    for name in DERIVED.keys() & set(wanted):
+        means[name] = _FORMULAE[name](*(means.get(source, columns[source]) for source in DERIVED[name]))
+    return {name + DAY_SUFFIX: means[name] for name in wanted}
+
+
+def _solar_days(name: str, driver: Series, places: Places, kernels: Kernels) -> tuple[Array, int]:
+    """A driver's mean over each solar day `(day, place)`, and the number of the first day.
+
+    Part of a day is a poor guide to the whole, so such a day takes its neighbours' mean where there is one.
+    """
+    values, bounds = _as_rate(name, driver, kernels)
+    middle, shift, day_of = _periods(bounds, driver.step, "1D", places)
+    first_day = int(day_of.min())
+    means = kernels.period_means(values, middle, shift, day_of - first_day, _WHOLE_SHARE)
+    means = kernels.bridge(means, longest=1, hold=1)
+    partial = kernels.period_means(values, middle, shift, day_of - first_day, 0)
+    missing = means != means  # NaN, in arrays and tensors alike
+    means[missing] = partial[missing]
+    return means, first_day
+
+
+def _as_rate(name: str, driver: Series, kernels: Kernels) -> tuple[Array, np.ndarray]:
+    """A driver's values, with amounts per hour and short gaps bridged, and the bounds of its steps in hours."""
+    values, start, step = driver
     bounds = timeaxis.to_hours(timeaxis.edges(start, start + len(values), step))
     if describe(name).kind == "total":
         values = values / kernels.put(np.diff(bounds)[:, None])
-    values = gaps.interpolate(values, name, step, kernels)
+    return gaps.interpolate(values, name, step, kernels), bounds
+
+
+def _at_model_step(
+    spec: FeatureSpec, feature: str, driver: Series, places: Places, first: int, stop: int, kernels: Kernels
+) -> Array:
+    (_, start, step), name = driver, smoothed(feature) or feature
+    values, bounds = _as_rate(name, driver, kernels)
     if feature != name:
         values = smoothing.savitzky_golay(values, step)
     learnt = spec.resolutions.get(name, spec.step)

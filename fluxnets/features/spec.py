@@ -145,7 +145,7 @@ class FeatureSpec:
         """For a step of hours: with the solar hour, and the daily mean of each feature that varies within a day."""
         if not timeaxis.is_subdaily(self.step):
             return self
-        means = [name + DAY_SUFFIX for name in self.names if self._varies_within_a_day(name)]
+        means = [name + DAY_SUFFIX for name in self.names if self.varies_within_a_day(name)]
         return replace(self, names=tuple(dict.fromkeys([*self.names, CLOCK, *means])))
 
     @property
@@ -155,7 +155,11 @@ class FeatureSpec:
         resolutions = {name: "1D" if timeaxis.is_subdaily(step) else step for name, step in self.resolutions.items()}
         return FeatureSpec(names, "1D", resolutions)  # type: ignore[arg-type]
 
-    def _varies_within_a_day(self, name: str) -> bool:
+    @property
+    def has_day_means(self) -> bool:
+        return any(map(day_source, self.names))
+
+    def varies_within_a_day(self, name: str) -> bool:
         if name in ("SW_IN_POT", "dSW_IN_POT"):
             return True
         return any(timeaxis.is_subdaily(self.resolutions.get(driver, "1D")) for driver in DERIVED.get(name, (name,)))
