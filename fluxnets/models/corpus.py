@@ -40,6 +40,8 @@ class Corpus:
     cache_bytes: int
     #: Which steps of a site belong here, when a split cuts through time; by default all.
     keep: Callable[[SiteData], np.ndarray] | None = None
+    #: Beside a step of hours, the daily store's sites in the same role, with `spec.daily`. It may hold no site.
+    daily: "Corpus | None" = None
 
     @property
     def sites(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +12,8 @@ from fluxnets import settings, storage
 from fluxnets.errors import UserError, listing
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from fluxnets.models.bundle import Bundle
 
 _LIBRARIES = ("torch", "lightning", "xgboost", "xgboost-cpu", "numba", "numpy", "zarr", "xarray")
@@ -19,9 +21,13 @@ _LIBRARIES = ("torch", "lightning", "xgboost", "xgboost-cpu", "numba", "numpy", 
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder. docs/formats.md describes its files."""
+    """A run folder. docs/formats.md describes its files.
+
+    A run that learnt from hours and days has out-of-fold results for both. It shows the finest; `at` gives the others.
+    """
 
     path: Path
+    shows_days: bool = False  # set by `at`
 
     @classmethod
     def finished(cls, path: str | Path) -> "Run":
@@ -58,20 +64,45 @@ class Run:
         return self.path / "run.json"
 
     @property
+    def steps(self) -> list[str]:
+        """The time steps of the stores that it learnt from, finest first."""
+        return self.manifest.get("steps", [self.manifest["step"]])
+
+    @property
+    def step(self) -> str:
+        """The time step of `predictions`, `observations`, `scores`, `top_scores` and `coverage`."""
+        return "1D" if self.shows_days else self.manifest["step"]
+
+    def at(self, step: str) -> "Run":
+        """The same run, showing its out-of-fold results at one of its `steps`."""
+        if step not in self.steps:
+            raise UserError(f"{self.path} has no results at a step of {step}. It has: {listing(self.steps)}.")
+        return replace(self, shows_days=step != self.steps[0])
+
+    @property
+    def results(self) -> Path:
+        """The folder with the out-of-fold results at `step`."""
+        return self.path / "daily" if self.shows_days else self.path
+
+    @property
     def predictions(self) -> Path:
-        return self.path / "predictions.zarr"
+        return self.results / "predictions.zarr"
 
     @property
     def observations(self) -> Path:
-        return self.path / "observations.zarr"
+        return self.results / "observations.zarr"
 
     @property
     def scores(self) -> Path:
-        return self.path / "scores.csv"
+        return self.results / "scores.csv"
 
     @property
     def top_scores(self) -> Path:
-        return self.path / "top_scores.csv"
+        return self.results / "top_scores.csv"
+
+    @property
+    def coverage(self) -> Path:
+        return self.results / "coverage.csv"
 
     @property
     def trust(self) -> Path:
@@ -79,7 +110,7 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        return self.scores.exists()
+        return Run(self.path).scores.exists()  # the finest step's scores are written last
 
     @property
     def simulated(self) -> bool:
@@ -96,6 +127,19 @@ class Run:
         from fluxnets.models.bundle import Bundle
 
         return [Bundle.load(self.member(fold), device) for fold in range(self.manifest["folds"])]
+
+    def sites_learnt(self) -> "pd.DataFrame":
+        """The `lat` and `lon` in degrees of every site that a finished run used at any step, indexed by `site`."""
+        import pandas as pd
+        import xarray as xr
+
+        tables = []
+        for step in self.steps:
+            observed = xr.open_zarr(self.at(step).observations, chunks=None)
+            names = pd.Index(observed["site"].values, name="site", dtype=object)
+            tables.append(pd.DataFrame({"lat": observed["lat"].values, "lon": observed["lon"].values}, names))
+        sites = pd.concat(tables)
+        return sites[~sites.index.duplicated()]
 
     def claim(
         self, config: Mapping[str, Any], identity: Mapping[str, Any], data: Mapping[str, str], **facts: Any

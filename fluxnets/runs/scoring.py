@@ -30,4 +30,4 @@ def paired_series(run: Run) -> Iterator[SiteSeries]:
 def score(run: Run, day_share: float | None = None) -> pd.DataFrame:
     """Every metric for each target, scale and site. `day_share` defaults to the run's own."""
     share = run.manifest["config"]["day_share"] if day_share is None else day_share
-    return score_sites(paired_series(run), run.manifest["step"], day_share=share)
+    return score_sites(paired_series(run), run.step, day_share=share)
