@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 ROUNDING = 1e-12  # a difference below this share of a value is an artefact of float64 sums
+ABOUT_ZERO = 0.01  # a mean within this many standard deviations of zero is no base for a ratio
 
 
 class Metrics(NamedTuple):
@@ -18,18 +19,29 @@ class Metrics(NamedTuple):
     """Predicted minus observed."""
     r: float
     """Pearson's correlation."""
+    kge: float
+    """Kling–Gupta efficiency (Gupta et al. 2009): 1 is perfect. Undefined where the observed mean is about zero."""
 
 
 def compare(observed: np.ndarray, predicted: np.ndarray) -> Metrics:
     """The metrics of two `(n,)` series of finite values."""
     if len(observed) == 0:
-        return Metrics(math.nan, math.nan, math.nan, math.nan)
+        return Metrics(nse=math.nan, rmse=math.nan, bias=math.nan, r=math.nan, kge=math.nan)
     observed, predicted = np.asarray(observed, np.float64), np.asarray(predicted, np.float64)
     error = predicted - observed
     mse = _mean_product(error, error)
-    (x, x_variance), (y, y_variance) = _centre(observed), _centre(predicted)
-    r = _mean_product(x, y) / (math.sqrt(x_variance) * math.sqrt(y_variance))
-    return Metrics(1 - mse / x_variance, math.sqrt(mse), float(error.mean()), float(np.clip(r, -1, 1)))
+    observed_departures, observed_variance = _centre(observed)
+    predicted_departures, predicted_variance = _centre(predicted)
+    observed_sd, predicted_sd = math.sqrt(observed_variance), math.sqrt(predicted_variance)
+    covariance = _mean_product(observed_departures, predicted_departures)
+    r = float(np.clip(covariance / (observed_sd * predicted_sd), -1, 1))
+
+    observed_mean = observed.mean()
+    if abs(observed_mean) > ABOUT_ZERO * observed_sd:
+        kge = 1 - math.hypot(r - 1, predicted_sd / observed_sd - 1, predicted.mean() / observed_mean - 1)
+    else:
+        kge = math.nan
+    return Metrics(nse=1 - mse / observed_variance, rmse=math.sqrt(mse), bias=float(error.mean()), r=r, kge=kge)
 
 
 def _centre(values: np.ndarray) -> tuple[np.ndarray, float]:

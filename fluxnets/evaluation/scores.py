@@ -26,7 +26,7 @@ class SiteSeries(NamedTuple):
 
 
 def score_sites(series: Iterable[SiteSeries], step: str, *, day_share: float = 0.5) -> pd.DataFrame:
-    """A row for each target, scale and site, with columns `target, scale, site, n, nse, rmse, bias, r`.
+    """A row for each target, scale and site, with columns `target, scale, site, n, nse, rmse, bias, r, kge`.
 
     `n` counts the values compared; a site too short for a scale has 0 and NaN metrics. The spatial scale has one row
     per target, whose site is "all". `series` is read one at a time, so a generator keeps memory flat.
@@ -45,7 +45,7 @@ def score_sites(series: Iterable[SiteSeries], step: str, *, day_share: float = 0
 
 
 def medians(scores: pd.DataFrame) -> pd.DataFrame:
-    """The median over sites of a `score_sites` table, with columns `target, scale, sites, nse, rmse, bias, r`.
+    """The median over sites of a `score_sites` table, with columns `target, scale, sites, nse, rmse, bias, r, kge`.
 
     `sites` counts the sites that have values at the scale. Undefined metrics are left out of their median.
     """

@@ -47,9 +47,9 @@ def by_scale(cohort: Cohort) -> Iterator[Block]:
     shown = table[table["scale"] == cohort.scales[0]][keys].reset_index(drop=True)
     for scale, rows in table.groupby("scale", sort=False):
         shown[f"{scale} ({rows['sites'].iloc[0]})"] = rows["nse"].to_numpy()
-    for metric, name in (("rmse", "RMSE"), ("bias", "bias")):
-        shown[f"{name}, {unit}"] = table.loc[table["scale"] == cohort.scales[0], metric].to_numpy()
-    caption = f"Median NSE by scale (number of sites), and the median {cohort.scales[0]} RMSE and bias."
+    for metric, heading in (("kge", "KGE"), ("rmse", f"RMSE, {unit}"), ("bias", f"bias, {unit}")):
+        shown[heading] = table.loc[table["scale"] == cohort.scales[0], metric].to_numpy()
+    caption = f"Median NSE by scale (number of sites), and the median {cohort.scales[0]} KGE, RMSE and bias."
     yield Table(f"{cohort.name} nse", caption, table, shown)
     if len(cohort.scored_sites(cohort.scales[0])):
         caption = "How NSE varies among the sites, for each model's best run. Lower and further right is better."

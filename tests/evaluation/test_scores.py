@@ -57,15 +57,31 @@ def test_metrics_agree_with_the_scores_package():
     from scores import continuous
 
     observed, predicted = at_scales(*record("1D")[2:], "1D")["daily"]
-    oracles = (continuous.nse, continuous.rmse, continuous.additive_bias, continuous.correlation.pearsonr)
+    pearson = continuous.correlation.pearsonr
+    oracles = (continuous.nse, continuous.rmse, continuous.additive_bias, pearson, continuous.kge)
     expected = [float(oracle(xr.DataArray(predicted), xr.DataArray(observed))) for oracle in oracles]
     assert compare(observed, predicted) == pytest.approx(expected)
     assert compare(observed, observed + 2).bias == pytest.approx(2)
+    assert compare(-observed, -predicted).kge == pytest.approx(expected[-1])  # a sink, such as NEE
+
+
+def test_kge_is_undefined_at_scales_without_a_mean():
+    scores = score_sites([record("1D", seed=seed, site=str(seed)) for seed in range(3)], "1D")
+    without_mean = scores["scale"].isin(["anomalies", "interannual"])
+    assert scores["nse"].notna().all()
+    assert list(scores["kge"].isna()) == list(without_mean)
 
 
 @pytest.mark.parametrize(
     ("observed", "predicted", "undefined"),
-    [([], [], METRICS), ([1], [2], ("nse", "r")), ([0, 0], [1, 2], ("nse", "r")), ([1, 2, 3], [0.1] * 3, ("r",))],
+    [
+        ([], [], METRICS),
+        ([1], [2], ("nse", "r", "kge")),
+        ([0, 0], [1, 2], ("nse", "r", "kge")),
+        ([1, 2, 3], [0.1] * 3, ("r", "kge")),
+        ([-1, 1.01], [1, 2], ("kge",)),
+        ([-1, 1.03], [1, 2], ()),
+    ],
 )
 def test_undefined_metrics_are_nan(observed, predicted, undefined):
     found = compare(np.array(observed), np.array(predicted))._asdict()
@@ -108,7 +124,7 @@ def test_medians_count_sites_and_keep_scales_in_order():
 
 
 def test_no_sites_give_empty_tables():
-    assert medians(score_sites([], "1h")).shape == (0, 7)
+    assert medians(score_sites([], "1h")).shape == (0, 8)
 
 
 def test_misuse_is_refused():
