@@ -232,10 +232,13 @@ def summarise(
     *,
     out: Path,
     reference: list[Path] | None = None,
+    regions: Path | None = None,
+    layer: str | None = None,
+    towers: Path | None = None,
     land_fraction: Path | None = None,
     skip_netcdf: bool = False,
 ) -> None:
-    """Total, map and compare products in report.html, and export them as NetCDF.
+    """Total, map, compare and score products in report.html, and export them as NetCDF.
 
     Parameters
     ----------
@@ -245,12 +248,28 @@ def summarise(
         The folder for the report, the totals and the NetCDF files.
     reference
         A file or folder of monthly values to compare with, such as GLEAM, or a product. May be repeated.
+    regions
+        Polygons to give series for, as GeoJSON, GeoPackage or shapefile. Those with ET_WB are scored against it.
+    layer
+        The layer of that file, if it has several.
+    towers
+        A tower store to score the monthly means at.
     land_fraction
         A NetCDF file with the share of each cell that is land.
     skip_netcdf
         Export nothing.
     """
-    _show(fluxnets.summarise(products, out, reference or (), land_fraction, netcdf=not skip_netcdf))
+    totals = fluxnets.summarise(
+        products,
+        out,
+        references=reference or (),
+        land_fraction=land_fraction,
+        netcdf=not skip_netcdf,
+        regions=regions,
+        layer=layer,
+        towers=towers,
+    )
+    _show(totals)
 
 
 @Parameter(name="*")

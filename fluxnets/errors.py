@@ -12,6 +12,7 @@ _EXTRAS = {
     "flaml": "flaml",
     "lightgbm": "flaml",
     "SALib": "explain",
+    "exactextract": "regions",
 }
 
 

@@ -66,9 +66,7 @@ def annual(digests: Sequence[Digest]) -> Iterator[Block]:
         "left_out_km2": "left out (km²)",
         "own_total": f"own {what} ({unit})",
     }
-    shown = overview[["product", "years"]].assign(
-        **{name: overview[key].map(_figures) for key, name in columns.items()}
-    )
+    shown = overview[["product", "years"]].assign(**{name: overview[key].map(figures) for key, name in columns.items()})
     caption = (
         f"The mean annual {what} over the land where every input has values, the land of each that this leaves out, "
         f"and its {what} over all its own land. totals.csv, beside this page, has every member and year."
@@ -119,7 +117,7 @@ def monthly(digests: Sequence[Digest]) -> Iterator[Block]:
         "The ensemble's mean, over the common land and the share of the month that has data (coverage). "
         "monthly_totals.csv, beside this page, has every member."
     )
-    shown = rows.assign(total=rows["total"].map(_figures), unit=rows["unit"].map(printed))
+    shown = rows.assign(total=rows["total"].map(figures), unit=rows["unit"].map(printed))
     yield Table(f"{source.target}_monthly", caption, rows, shown, "Monthly totals" if len(rows) > 12 else "")
 
 
@@ -151,6 +149,6 @@ def _series(axis: Axes, groups: "pd.api.typing.SeriesGroupBy", number: int, name
     axis.grid(visible=True, axis="y")
 
 
-def _figures(value: float) -> str:
+def figures(value: float) -> str:
     """Four significant figures at least, whether of a valley or the globe."""
     return "–" if pd.isna(value) else (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}").replace("-", "−")

@@ -43,7 +43,7 @@ class Cells:
 
     def areas(self) -> np.ndarray:
         """In km², float32 `(lat, lon)`."""
-        bands = np.diff(_sine(self.lat)) * EARTH_RADIUS**2
+        bands = np.diff(sine(self.lat)) * EARTH_RADIUS**2
         return np.outer(bands.astype(np.float32), np.radians(np.diff(self.lon)).astype(np.float32))
 
     def __getitem__(self, window: Window) -> "Cells":
@@ -107,7 +107,7 @@ def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = np.nan) -> np
     return np.divide(above, below, out=result, where=below > 0)
 
 
-def _sine(degrees: np.ndarray) -> np.ndarray:
+def sine(degrees: np.ndarray) -> np.ndarray:
     return np.sin(np.radians(degrees))
 
 
@@ -123,6 +123,6 @@ def _shares(source: np.ndarray, target: np.ndarray, *, is_latitude: bool) -> spa
     wide = np.diff(cuts) > _SLIVER
     middles = (cuts[1:] + cuts[:-1])[wide] / 2
     giver, taker = np.searchsorted(source, middles) - 1, np.searchsorted(target, middles) - 1
-    parts, wholes = (np.diff(_sine(edges) if is_latitude else edges) for edges in (cuts, source))
+    parts, wholes = (np.diff(sine(edges) if is_latitude else edges) for edges in (cuts, source))
     shares = (parts[wide] / wholes[giver]).astype(np.float32)
     return sparse.csr_array((shares, (taker, giver)), shape=(len(target) - 1, len(source) - 1))

@@ -2,22 +2,30 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from fluxnets import storage
-from fluxnets.errors import UserError
+from fluxnets.errors import UserError, listing
 from fluxnets.reports.page import Block, Section, write_page
 from fluxnets.storage import Paths, as_paths
 from fluxnets.summary import accounts, atlas, totals
 from fluxnets.summary.digest import Digest, digest
 from fluxnets.summary.export import export
 from fluxnets.summary.inputs import open_sources
-from fluxnets.summary.land import CommonLand, footprints_of, stated_share
+from fluxnets.summary.land import CommonLand, LandFraction, footprints_of, stated_share
 from fluxnets.summary.references import read_land_fraction
-from fluxnets.summary.sources import ProductSource
+from fluxnets.summary.regions import report as region_report
+from fluxnets.summary.regions.scores import CatchmentScores, score_catchments
+from fluxnets.summary.regions.series import RegionSeries, annual_table, monthly_table, region_series
+from fluxnets.summary.regions.shapes import Shapes, read_shapes
+from fluxnets.summary.sources import ProductSource, Source
+from fluxnets.summary.towers import report as tower_report
+from fluxnets.summary.towers.scores import TowerScores, check_targets, score_towers
+from fluxnets.towers.store import TowerStore
 
 log = logging.getLogger(__name__)
 # Each takes the digests of one target, and yields blocks. One that yields none is left out.
@@ -35,6 +43,16 @@ _SECTIONS: dict[str, Callable[[Sequence[Digest]], Iterable[Block]]] = {
 }
 
 
+@dataclass(frozen=True)
+class _Findings:
+    """All that is worked out for one target. The last three are empty or None unless they were asked for."""
+
+    digests: list[Digest]
+    regions: list[RegionSeries]
+    catchments: CatchmentScores | None
+    towers: TowerScores | None
+
+
 def summarise(
     products: Paths,
     out: str | Path,
@@ -42,6 +60,9 @@ def summarise(
     land_fraction: str | Path | None = None,
     *,
     netcdf: bool = True,
+    regions: str | Path | None = None,
+    layer: str | None = None,
+    towers: str | Path | None = None,
 ) -> pd.DataFrame:
     """Total, map and compare `products` and `references`, and return each one's mean annual total.
 
@@ -49,9 +70,21 @@ def summarise(
     `land_fraction` is a file with the share of each cell that is land; a coarse grid from elsewhere needs it for a
     total, unless it has its own or a product covers it. `out` gets `report.html` and its `report_files/`, `totals.csv`
     and `monthly_totals.csv` by member, and with `netcdf` each product as `netcdf/<name>/<name>.nc`.
+
+    `regions` is a GeoJSON, GeoPackage or shapefile of polygons, and `layer` chooses among several layers in it. Each
+    shape's series go to `regions.csv` and `regions_monthly.csv`, in mm and km³ or in gC/m² and PgC. Shapes with the
+    attribute `ET_WB`, in mm a year, are scored against it in `region_scores.csv`.
+
+    `towers` is a tower store. The scores of monthly means there go to `tower_scores.csv` and `tower_medians.csv`.
     """
+    if layer is not None and regions is None:
+        raise UserError("--layer chooses a layer in the file of shapes. Give that file with --regions.")
     sources = open_sources(as_paths(products), as_paths(references))
     given = read_land_fraction(storage.as_path(land_fraction)) if land_fraction else None
+    shapes = None if regions is None else read_shapes(storage.as_path(regions), layer)
+    store = None if towers is None else TowerStore(towers)
+    if store:
+        check_targets(store, list(sources))
     folder = storage.as_path(out)
     storage.check_output_folder(folder)
     try:
@@ -59,29 +92,100 @@ def summarise(
     except OSError as error:
         raise UserError(f"Cannot make the folder {folder}: {error.strerror}. Choose another with --out.") from error
 
-    digests = {}
-    for target, own in sources.items():
-        footprints = footprints_of(own, given)
-        land = CommonLand.of(footprints)
-        digests[target] = [digest(footprint, land, list(atlas.LAYERS)) for footprint in footprints]
-        del footprints, land  # at 0.05°, 100 MB for each source
-    for caution in dict.fromkeys(text for own in digests.values() for text in accounts.cautions(own)):
+    findings = {target: _examine(of_target, given, shapes, store) for target, of_target in sources.items()}
+    for caution in dict.fromkeys(chain.from_iterable(map(_cautions, findings.values()))):
         log.warning("%s", caution)
-    annual = [pd.concat(map(totals.annual_totals, own), ignore_index=True) for own in digests.values()]
-    monthly = [totals.monthly_totals(one) for own in digests.values() for one in own]
     with storage.lock(folder / "totals.csv"):
-        storage.write_table(folder / "totals.csv", pd.concat(annual))
-        storage.write_table(folder / "monthly_totals.csv", pd.concat(monthly))
-        write_page(folder / "report.html", "Upscaled fluxes", _sections(digests))
-        exported = {one.name: one for own in sources.values() for one in own if netcdf and one.role == "product"}
-        for name, source in exported.items():
-            if isinstance(source, ProductSource) and (share := stated_share(source, given)) is not None:
-                export(source.product, name, share, folder / "netcdf" / name / f"{name}.nc")
+        for name, table in _tables(list(findings.values())):
+            storage.write_table(folder / f"{name}.csv", table)
+        write_page(folder / "report.html", "Upscaled fluxes", _sections(findings))
+        if netcdf:
+            _export_products(chain.from_iterable(sources.values()), given, folder / "netcdf")
+    _log_scores(findings)
     log.info("The report is %s", folder / "report.html")
-    return pd.concat(map(totals.overview, annual), ignore_index=True)
+    overviews = [totals.overview(_annual_totals(found.digests)) for found in findings.values()]
+    return pd.concat(overviews, ignore_index=True)
 
 
-def _sections(digests: Mapping[str, Sequence[Digest]]) -> Iterator[Section]:
-    for target, own in digests.items():
+def _examine(
+    sources: Sequence[Source], given: LandFraction | None, shapes: Shapes | None, store: TowerStore | None
+) -> _Findings:
+    """Read the sources of one target. Their footprints, 100 MB each at 0.05°, are freed on return."""
+    footprints = footprints_of(sources, given)
+    land = CommonLand.of(footprints)
+    regions = [region_series(footprint, shapes) for footprint in footprints] if shapes else []
+    if shapes and not any(series.covered.any() for series in regions):
+        raise UserError(
+            f"No shape in {shapes.path} holds land with values of {listing(source.path for source in sources)}. "
+            "Check its coordinate system, and that longitude comes before latitude."
+        )
+    return _Findings(
+        digests=[digest(footprint, land, list(atlas.LAYERS)) for footprint in footprints],
+        regions=regions,
+        catchments=score_catchments(regions) if regions else None,
+        towers=score_towers(sources, store) if store else None,
+    )
+
+
+def _cautions(found: _Findings) -> Iterator[str]:
+    yield from accounts.cautions(found.digests)
+    if found.regions:
+        yield from region_report.region_cautions(found.regions)
+    if found.catchments:
+        yield from found.catchments.cautions
+    if found.towers:
+        yield from found.towers.cautions
+
+
+def _annual_totals(digests: Sequence[Digest]) -> pd.DataFrame:
+    return pd.concat(map(totals.annual_totals, digests), ignore_index=True)
+
+
+def _tables(findings: Sequence[_Findings]) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each CSV's name and rows, over all targets."""
+    digests = [one for found in findings for one in found.digests]
+    yield "totals", _annual_totals(digests)
+    yield "monthly_totals", pd.concat(map(totals.monthly_totals, digests))
+    if regions := [series for found in findings for series in found.regions]:
+        yield "regions", pd.concat(map(annual_table, regions))
+        yield "regions_monthly", pd.concat(map(monthly_table, regions))
+    if catchments := [found.catchments for found in findings if found.catchments]:
+        yield "region_scores", pd.concat(scores.table for scores in catchments)
+    if towers := [found.towers for found in findings if found.towers]:
+        yield "tower_scores", pd.concat(scores.sites for scores in towers)
+        yield "tower_medians", pd.concat(scores.medians for scores in towers)
+
+
+def _sections(findings: Mapping[str, _Findings]) -> Iterator[Section]:
+    for target, found in findings.items():
+        simulated = any(one.source.simulated for one in found.digests)
         for title, blocks in _SECTIONS.items():
-            yield Section(f"{target}: {title}", blocks(own), any(one.source.simulated for one in own))
+            yield Section(f"{target}: {title}", blocks(found.digests), simulated)
+        if found.regions:
+            yield Section(f"{target}: regions", region_report.regions(found.regions), simulated)
+        if found.catchments:
+            scores = region_report.water_balance(found.catchments, found.regions[0].shapes)
+            yield Section(f"{target}: against the water balance of catchments", scores, simulated)
+        if found.towers:
+            yield Section(f"{target}: at towers", tower_report.at_towers(found.towers), found.towers.simulated)
+
+
+def _export_products(sources: Iterable[Source], given: LandFraction | None, folder: Path) -> None:
+    by_name = {source.name: source for source in sources if source.role == "product"}
+    for name, source in by_name.items():
+        if isinstance(source, ProductSource) and (share := stated_share(source, given)) is not None:
+            export(source.product, name, share, folder / name / f"{name}.nc")
+
+
+def _log_scores(findings: Mapping[str, _Findings]) -> None:
+    def log_table(title: str, table: pd.DataFrame, *, simulated: bool) -> None:
+        notice = f" ({storage.SIMULATED_NOTICE})" if simulated else ""
+        log.info("%s%s:\n%s", title, notice, table.to_string(index=False, na_rep="–"))
+
+    for target, found in findings.items():
+        if found.catchments and found.catchments.is_scored.any():
+            shown = region_report.shown_scores(found.catchments)
+            log_table(f"{target} against ET_WB, in mm a year", shown, simulated="data" in found.catchments.table)
+        if found.towers and found.towers.medians["sites"].any():
+            title = f"{target} at towers, medians of the sites' scores in {found.digests[0].source.units}"
+            log_table(title, tower_report.shown_medians(found.towers), simulated=found.towers.simulated)

@@ -13,8 +13,15 @@ from fluxnets.summary.sources import days_in, years_of
 from fluxnets.variables import WHOLE_YEAR_SHARE
 
 # A rate × days × km², as an amount. Anything else, such as a heat flux, is averaged.
-_AMOUNTS = {"mm day-1": (1e-6, "km3"), "g m-2 day-1": (1e-9, "PgC")}
-_PRINTED = {"mm day-1": "mm day⁻¹", "g m-2 day-1": "gC m⁻² day⁻¹", "W m-2": "W m⁻²", "km3": "km³", "": "its own unit"}
+AMOUNTS = {"mm day-1": (1e-6, "km3"), "g m-2 day-1": (1e-9, "PgC")}
+_PRINTED = {
+    "mm day-1": "mm day⁻¹",
+    "g m-2 day-1": "gC m⁻² day⁻¹",
+    "gC m-2": "gC m⁻²",
+    "W m-2": "W m⁻²",
+    "km3": "km³",
+    "": "its own unit",
+}
 
 
 def printed(unit: str) -> str:
@@ -22,7 +29,7 @@ def printed(unit: str) -> str:
 
 
 def is_amount(digest: Digest) -> bool:
-    return digest.source.units in _AMOUNTS
+    return digest.source.units in AMOUNTS
 
 
 def annual_totals(digest: Digest) -> pd.DataFrame:
@@ -106,7 +113,7 @@ def _total(digest: Digest, sums: Sums, amount: np.ndarray, extent: np.ndarray) -
     """`amount` is rate × days × km², and `extent` days × km²."""
     if not (digest.has_total if sums is digest.common else digest.has_own_total):
         return amount * np.nan
-    return amount * _AMOUNTS[digest.source.units][0] if is_amount(digest) else ratio(amount, np.asarray(extent))
+    return amount * AMOUNTS[digest.source.units][0] if is_amount(digest) else ratio(amount, np.asarray(extent))
 
 
 def _rows(
@@ -123,7 +130,7 @@ def _rows(
             "member": pd.array(members, "Int64"),
             **period,
             "total": total,
-            "unit": _AMOUNTS[source.units][1] if is_amount(digest) else source.units,
+            "unit": AMOUNTS[source.units][1] if is_amount(digest) else source.units,
             "area_km2": area,
             "left_out_km2": 0.0 if left_out < 1e-5 * area else left_out,
             "own_total": own_total,

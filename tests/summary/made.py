@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 
 from fluxnets import storage
 from fluxnets.upscaling.layout import Layout
@@ -62,6 +63,17 @@ def write_product(
         storage.write_json(product.marker(each), {"missing_steps": 0, "area": 1})
     assert product.finish(["monthly"], tiles)
     return path
+
+
+def add_to_product(path, attrs=None, **maps):
+    """Give a product further root attributes, and `(lat, lon)` arrays in mm a day."""
+    group = zarr.open_group(path / "monthly", mode="r+", use_consolidated=False)
+    sizes = {dim: group[dim].shape[0] for dim in ("lat", "lon")}
+    for name, values in maps.items():
+        array = storage.create_array(group, name, sizes, {}, {"units": "mm day-1"})
+        array[:] = np.broadcast_to(values, array.shape)
+    storage.write_json(path / ".zattrs", Product(path).attrs | (attrs or {}))
+    storage.consolidate(path)
 
 
 def write_grid(path, name, values, units, corner=(40, 10), spacing=0.5, time=None):

@@ -1,0 +1,1 @@
+"""Series for shapes, and scores against the water balance of catchments."""

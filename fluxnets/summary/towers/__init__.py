@@ -1,0 +1,1 @@
+"""Products and references scored at towers."""
