@@ -12,6 +12,8 @@ from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.sites import MaxFlag, SiteData, load_site
 from fluxnets.towers.store import TowerStore
 
+#: From a site's data and their step, which of the `(time,)` steps after the spin-up belong to a corpus.
+Keep = Callable[[SiteData, str], np.ndarray]
 # Shared by every fit in a process. The key is the content's checksum, so nothing stale can be served.
 _cache: OrderedDict[str, SiteData] = OrderedDict()
 
@@ -39,7 +41,7 @@ class Corpus:
     checksums: Mapping[str, str]  # of each site's data, as `remember` gives them
     cache_bytes: int
     #: Which steps of a site belong here, when a split cuts through time; by default all.
-    keep: Callable[[SiteData], np.ndarray] | None = None
+    keep: Keep | None = None
     #: Beside a step of hours, the daily store's sites in the same role, with `spec.daily`. It may hold no site.
     daily: "Corpus | None" = None
 
@@ -47,14 +49,31 @@ class Corpus:
     def sites(self) -> list[str]:
         return list(self.checksums)
 
-    def subset(self, sites: Iterable[str], keep: Callable[[SiteData], np.ndarray] | None = None) -> "Corpus":
-        return replace(self, checksums={site: self.checksums[site] for site in sites}, keep=keep)
+    @property
+    def by_step(self) -> list["Corpus"]:
+        """This corpus, and the daily one if there is one."""
+        return [self] if self.daily is None else [self, self.daily]
+
+    @property
+    def all_sites(self) -> list[str]:
+        """The sites of every step, each once."""
+        return list(dict.fromkeys(site for corpus in self.by_step for site in corpus.sites))
+
+    def subset(self, sites: Iterable[str], keep: Keep | None = None) -> "Corpus":
+        """Each step with those of `sites` that it has. `keep` takes the place of the present choice of time."""
+        sites = list(sites)
+        return replace(
+            self,
+            checksums={site: self.checksums[site] for site in sites if site in self.checksums},
+            keep=keep or self.keep,
+            daily=None if self.daily is None else self.daily.subset(sites, keep),
+        )
 
     def __getitem__(self, site: str) -> SiteData:
         data = self._whole(site)
         if self.keep is None:
             return data
-        kept, y = self.keep(data), data.y.copy()
+        kept, y = self.keep(data, self.spec.step), data.y.copy()
         y[data.lead :][~kept] = np.nan
         return replace(data, y=y, real=data.real & kept)
 
@@ -65,7 +84,7 @@ class Corpus:
             return _cache[checksum]
         data = load_site(self.store, site, self.spec, self.targets, self.max_flag)
         if remember(data, self.cache_bytes) != checksum:
-            raise UserError(f"{self.store.path} changed at site {site} while in use. Train again in a new run folder.")
+            raise UserError(f"{self.store.name} changed at site {site} while in use. Train again in a new run folder.")
         return data
 
     def __iter__(self) -> Iterator[SiteData]:

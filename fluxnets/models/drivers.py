@@ -37,7 +37,7 @@ def check_offered(store: TowerStore, role: str, names: Iterable[str], also: Iter
         offered += list(store.sites.select_dtypes("number"))
     for name in names:
         if name not in offered and category(name) not in store.sites:
-            absent = f"No site in {store.path} has the {role} '{name}'."
+            absent = f"No site in {store.name} has the {role} '{name}'."
             if name.removesuffix(REANALYSIS_SUFFIX) in VARIABLES:
                 raise AbsentVariable(f"{absent} Ingest it, or do without it.", name)
             raise UserError(f"{absent} {suggest(name, [*offered, *also])}")
@@ -46,7 +46,7 @@ def check_offered(store: TowerStore, role: str, names: Iterable[str], also: Iter
 def place_of(store: TowerStore, site: str) -> Places:
     row = store.sites.loc[site]
     if row[["lat", "lon", "utc_offset"]].isna().any():
-        raise UserError(f"Site {site} in {store.path} has no coordinates or UTC offset. Add them to its site table.")
+        raise UserError(f"Site {site} in {store.name} has no coordinates or UTC offset. Add them to its site table.")
     igbp = IGBP.index(row["igbp"]) if row["igbp"] in IGBP else UNCLASSIFIED
     return Places(
         np.array([row["lat"]], float), np.array([row["lon"]], float), np.array([igbp]), float(row["utc_offset"])

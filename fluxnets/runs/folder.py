@@ -144,12 +144,11 @@ class Run:
     def claim(
         self, config: Mapping[str, Any], identity: Mapping[str, Any], data: Mapping[str, str], **facts: Any
     ) -> None:
-        """Start a run here, or check that the run already here is the same one.
+        """Start a run here, unless one has been started.
 
         `identity` holds the settings that affect results, and `data` a checksum for each site. The caller holds the
-        folder's lock.
+        folder's lock, and has checked that it holds nothing else.
         """
-        self.check(identity, data)
         if self.manifest_file.exists():
             return
         installed = {item.name.lower(): item.version for item in metadata.distributions() if item.name}
@@ -167,24 +166,3 @@ class Run:
 
     def write_config(self) -> None:
         storage.write_text(self.path / "config.yaml", settings.to_yaml(self.manifest["config"]))
-
-    def check(self, identity: Mapping[str, Any], data: Mapping[str, str]) -> None:
-        """Refuse a folder that holds another run, or other files."""
-        if not self.manifest_file.exists():
-            # The manifest is written first, so look again in case another process has just begun.
-            if self.path.is_file() or (any(self.path.glob("[!.]*")) and not self.manifest_file.exists()):
-                raise UserError(f"run: {self.path} exists and is not a run folder. Choose a new or empty folder.")
-            return
-        advice = "Choose another run folder, or delete this one."
-        if changed := settings.differences(self.manifest["identity"], identity):
-            raise UserError(f"{self.path} holds a run with other settings: {listing(changed)}. {advice}")
-        before = self.manifest["data"]
-        kinds = {
-            "added": [site for site in data if site not in before],
-            "gone": [site for site in before if site not in data],
-            "changed": [site for site in data if before.get(site, data[site]) != data[site]],
-        }
-        if found := [f"sites {kind}: {listing(sites)}" for kind, sites in kinds.items() if sites]:
-            raise UserError(
-                f"{self.path} holds a run on another tower store or other folds ({'; '.join(found)}). {advice}"
-            )

@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fluxnets import progress, storage
+from fluxnets import progress, storage, timeaxis
 from fluxnets.errors import UserError, listing
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.devices import choose_devices
 from fluxnets.models.drivers import check_offered
-from fluxnets.models.estimator import find
+from fluxnets.models.estimator import find, label_of
 from fluxnets.models.inference import SITES_ABREAST, predict_sites
 from fluxnets.models.sites import SiteData, UnusableSite, load_site
 from fluxnets.runs.folder import Run
@@ -28,28 +29,38 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
     """Write every member's predictions for the sites of a tower store to `out`, as `(member, site, time)`.
 
     The group `intervals` has the 90% interval around the members' mean.
+    A model of hours that has a daily form also takes a daily store.
     A site needs the model's features but no fluxes. One that lacks a feature or failed a check is named and stays NaN.
     """
     source, store, out = Run.finished(run), TowerStore(towers), storage.as_path(out)
     storage.check_replaceable(out, "predictions")
-    if (out.resolve().parent / source.manifest_file.name).exists() and out.name in (
-        source.predictions.name,
-        source.observations.name,
-    ):
+    if _belongs_to_a_run(out):
         raise UserError(f"{out} belongs to a run's cross-validation. Choose another output.")
     kind = find(source.manifest["config"]["model"]["name"])
     estimators = [bundle.estimator for bundle in source.members(choose_devices(device, kind)[0])]
+    takes_days = kind.has_daily_form and timeaxis.is_subdaily(source.step)
+    scale = "step"
+    if takes_days and store.step == "1D":
+        estimators, scale = [estimator.daily() for estimator in estimators], "daily"
     spec, targets = estimators[0].spec, estimators[0].targets
     if store.step != spec.step:
-        raise UserError(
-            f"{towers} has a step of {store.step}, but the model's is {spec.step}. Ingest with that --step."
-        )
+        steps = f"{spec.step} or 1D" if takes_days else spec.step
+        raise UserError(f"{towers} has a step of {store.step}, but the model's is {steps}. Ingest with that --step.")
     check_offered(store, "feature", spec.drivers)
     sites, simulated = list(store.sites.index), source.simulated or store.simulated
-    usable, intervals = _usable_sites(store, spec), Trust.load(source).intervals["step"]
+    usable, intervals = _usable_sites(store, spec), Trust.load(source).intervals[scale]
     with (
         storage.lock(out),
-        write_series(out, store, sites, targets, simulated=simulated, members=len(estimators), bounds=True) as writer,
+        write_series(
+            out,
+            store,
+            sites,
+            targets,
+            simulated=simulated,
+            members=len(estimators),
+            bounds=True,
+            facts=_facts(source, store),
+        ) as writer,
     ):
         while group := list(islice(usable, SITES_ABREAST)):
             means: dict[str, np.ndarray | float] = defaultdict(float)
@@ -60,6 +71,29 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
             for data in group:
                 writer.write_bounds(data.name, data.first, np.asarray(means[data.name]), intervals)
     return out
+
+
+def _belongs_to_a_run(out: Path) -> bool:
+    """Whether `out` is where a run keeps its out-of-fold predictions or their observations, at any step."""
+    out = out.resolve()
+    for run in (Run(out.parent), Run(out.parent.parent, shows_days=True)):
+        if run.manifest_file.exists() and out in (run.predictions, run.observations):
+            return True
+    return False
+
+
+def _facts(run: Run, store: TowerStore) -> dict[str, Any]:
+    """What `evaluate` needs to score the predictions."""
+    config = run.manifest["config"]
+    return {
+        "towers": str(store.path.absolute()),
+        "run": str(run.path.absolute()),
+        "model": label_of(config["model"]),
+        "features": config["features"],
+        "max_flag": config["max_flag"],
+        "day_share": config["day_share"],
+        "training_sites": list(run.sites_learnt().index),
+    }
 
 
 def _usable_sites(store: TowerStore, spec: FeatureSpec) -> Iterator[SiteData]:

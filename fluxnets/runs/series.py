@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -51,10 +52,11 @@ def write_series(
     simulated: bool,
     members: int = 0,
     bounds: bool = False,
+    facts: Mapping[str, Any] | None = None,
 ) -> Iterator[SeriesWriter]:
     """A writer of a store that appears at `path` only once the block has succeeded.
 
-    With `bounds`, it has a group for prediction intervals, which never has members.
+    With `bounds`, it has a group for prediction intervals, which never has members. `facts` become attributes.
     """
     frame = xr.Dataset(
         coords={
@@ -63,7 +65,7 @@ def write_series(
             "time": ("time", timeaxis.edges(store.first, store.stop - 1, store.step), {"long_name": "local start"}),
             **{name: ("site", store.sites.loc[list(sites), name].to_numpy()) for name in _SITE_FACTS},
         },
-        attrs={**storage.stamp("predictions", simulated=simulated), "step": store.step},
+        attrs={**storage.stamp("predictions", simulated=simulated), "step": store.step, **(facts or {})},
     )
     parts = {"": (frame, {target: (target, "") for target in targets})}
     if bounds:

@@ -1,6 +1,7 @@
 """Reading a tower store. docs/formats.md describes the layout."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +22,8 @@ class TowerStore:
 
     def __init__(self, path: str | Path) -> None:
         self.path = storage.as_path(path)
+        #: What messages call it.
+        self.name = str(self.path)
         storage.recover(self.path)
         self._group = storage.open_store(self.path, "towers")
         dataset = xr.open_zarr(self.path, chunks=None)
@@ -87,3 +90,29 @@ class TowerStore:
     @cached_property
     def _provenance(self) -> dict[str, dict[str, dict]]:
         return {str(site): json.loads(text) for site, text in self.sites["provenance"].items()}
+
+
+class JoinedStore(TowerStore):
+    """Several stores of one step, read as one. A site that lies in several is read from the first of them."""
+
+    def __init__(self, stores: Sequence[TowerStore]) -> None:
+        self.path, self.step = stores[0].path, stores[0].step
+        self.name = " or ".join(store.name for store in stores)
+        self.simulated = any(store.simulated for store in stores)
+        self.first = min(store.first for store in stores)
+        self.stop = max(store.stop for store in stores)
+        self.variables = list(dict.fromkeys(name for store in stores for name in store.variables))
+        self._store_of: dict[str, TowerStore] = {}
+        for store in stores:
+            for site in store.sites.index:
+                self._store_of.setdefault(site, store)
+        # A column that only some stores have is empty in the others, as it is for a site without a value.
+        texts = {name for store in stores for name, column in store.sites.items() if column.map(type).eq(str).all()}
+        sites = pd.concat([store.sites for store in stores]).fillna(dict.fromkeys(texts, ""))
+        self.sites = sites[~sites.index.duplicated()]
+
+    def read(self, site: str, name: str, first: int, stop: int, worst: int = Flag.MISSING) -> np.ndarray:
+        return self._store_of[site].read(site, name, first, stop, worst)
+
+    def flags(self, site: str, name: str, first: int, stop: int) -> np.ndarray:
+        return self._store_of[site].flags(site, name, first, stop)

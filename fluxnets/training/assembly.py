@@ -3,7 +3,8 @@
 import logging
 import shutil
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,10 @@ from fluxnets import storage
 from fluxnets.errors import UserError
 from fluxnets.evaluation.agreement import EXTREMES
 from fluxnets.evaluation.scores import SiteSeries, medians, score_sites
+from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import label_of
 from fluxnets.models.sites import SiteData
+from fluxnets.runs.folder import Run
 from fluxnets.runs.scoring import score
 from fluxnets.runs.series import write_series
 from fluxnets.training import fits
@@ -27,50 +30,59 @@ CONTEXT = ("SW_IN", "TA", "P")
 
 
 def assemble(setup: Setup, device: str) -> None:
-    """Write predictions, observations and the search's tables, and last the scores, which mark the run finished."""
-    run, corpus = setup.run, setup.survey.corpus
-    chosen = [
-        [_chosen_trial(setup, device, rank, fold) for fold in range(setup.split.count)] for rank in range(setup.top)
-    ]
+    """Write each step's predictions, observations and tables. The finest's scores come last, and finish the run."""
+    run, corpora = setup.run, setup.survey.corpus.by_step
+    ranks = []  # those whose trials did not diverge in any fold
+    for rank in range(setup.top):
+        trials = [_chosen_trial(setup, device, rank, fold) for fold in range(setup.split.count)]
+        if None not in trials:
+            ranks.append(rank)
     run.scores.unlink(missing_ok=True)
-    calibration, coverage = Calibration.of(setup, _joined(setup, 0)), []
-    held = {name.removesuffix(REANALYSIS_SUFFIX) for name in corpus.store.variables}
-    context = [
-        name
-        for name in dict.fromkeys([*CONTEXT, *filter(held.__contains__, EXTREMES.values())])
-        if name not in corpus.targets
-    ]
-    with (
-        write_series(
-            run.predictions, corpus.store, corpus.sites, corpus.targets, simulated=run.simulated, bounds=True
-        ) as predicted,
-        write_series(
-            run.observations, corpus.store, corpus.sites, [*corpus.targets, *context], simulated=run.simulated
-        ) as observed,
-    ):
-        for data, values in _joined(setup, 0):
-            predicted.write(data.name, data.first, values)
-            predicted.write_bounds(data.name, data.first, values, calibration.own(data.name)["step"])
-            coverage += calibration.coverage(data, values)
-            span = (data.first, data.first + len(data.real))
-            weather = [corpus.store.read_with_reanalysis(data.name, name, *span) for name in context]
-            observed.write(data.name, data.first, np.column_stack([data.y[data.lead :], *weather]))
+    calibration = Calibration.of(setup, *(_joined(setup, 0, corpus) for corpus in corpora))
     calibration.trust.save(run)
-    storage.write_table(
-        run.path / "coverage.csv", storage.labelled(pd.DataFrame(coverage, columns=COVERAGE_COLUMNS), run.simulated)
-    )
     if setup.searches:
-        storage.write_table(run.path / "trials.csv", storage.labelled(_trial_table(setup), run.simulated))
-        tables = [_scores(setup, rank).assign(rank=rank) for rank, trials in enumerate(chosen) if None not in trials]
-        storage.write_table(run.top_scores, storage.labelled(pd.concat(tables), run.simulated))
-    scores = score(run)
-    storage.write_table(run.scores, storage.labelled(scores, run.simulated))
+        _write_table(run, run.path / "trials.csv", _trial_table(setup))
+    scores = {}
+    for corpus in reversed(corpora):
+        at_step = run.at(corpus.spec.step)
+        _write_series(setup, corpus, calibration)
+        if setup.searches:
+            tables = [_scores(setup, rank, corpus).assign(rank=rank) for rank in ranks]
+            _write_table(run, at_step.top_scores, pd.concat(tables))
+        scores[at_step.step] = score(at_step)
+        _write_table(run, at_step.scores, scores[at_step.step])
     for folder in (run.path / "checkpoints", *(run.path / "tested").glob("*/")):
         shutil.rmtree(folder, ignore_errors=True)
-    for row in medians(scores).drop_duplicates("target").itertuples():
-        note = f" ({storage.SIMULATED_NOTICE})" if run.simulated else ""
-        what = f"{setup.name} {row.target}".strip()
-        log.info("%s: median %s NSE %.3f over %d sites%s", what, row.scale, row.nse, row.sites, note)
+    note = f" ({storage.SIMULATED_NOTICE})" if run.simulated else ""
+    for step in setup.steps:
+        for row in medians(scores[step]).drop_duplicates("target").itertuples():
+            what = f"{setup.name} {row.target}".strip()
+            log.info("%s: median %s NSE %.3f over %d sites%s", what, row.scale, row.nse, row.sites, note)
+
+
+def _write_table(run: Run, path: Path, table: pd.DataFrame) -> None:
+    storage.write_table(path, storage.labelled(table, run.simulated))
+
+
+def _write_series(setup: Setup, corpus: Corpus, calibration: Calibration) -> None:
+    """The predictions, observations and coverage of one step."""
+    run, store, coverage = setup.run.at(corpus.spec.step), corpus.store, []
+    held = {name.removesuffix(REANALYSIS_SUFFIX) for name in store.variables}
+    extremes = [name for name in EXTREMES.values() if name in held]
+    context = [name for name in dict.fromkeys([*CONTEXT, *extremes]) if name not in corpus.targets]
+    write = partial(write_series, store=store, sites=corpus.sites, simulated=run.simulated)
+    with (
+        write(run.predictions, targets=corpus.targets, bounds=True) as predicted,
+        write(run.observations, targets=[*corpus.targets, *context]) as observed,
+    ):
+        for data, values in _joined(setup, 0, corpus):
+            predicted.write(data.name, data.first, values)
+            predicted.write_bounds(data.name, data.first, values, calibration.around_steps(corpus, data.name))
+            coverage += calibration.coverage(corpus, data, values)
+            span = (data.first, data.first + len(data.real))
+            weather = [store.read_with_reanalysis(data.name, name, *span) for name in context]
+            observed.write(data.name, data.first, np.column_stack([data.y[data.lead :], *weather]))
+    _write_table(run, run.coverage, pd.DataFrame(coverage, columns=COVERAGE_COLUMNS))
 
 
 def _chosen_trial(setup: Setup, device: str, rank: int, fold: int) -> int | None:
@@ -79,27 +91,24 @@ def _chosen_trial(setup: Setup, device: str, rank: int, fold: int) -> int | None
     if not file.exists() or not setup.run.member(fold).exists():
         raise UserError(f"Fold {fold} of {setup.run.path} is not done. Finish the stage 'folds' first.")
     trial = storage.read_json(file)["trial"]
-    expected = len(setup.split.part(setup.survey.corpus, fold, "test").sites)
+    expected = sum(len(corpus.sites) for corpus in setup.split.part(setup.survey.corpus, fold, "test").by_step)
     if trial is not None and len(list(file.with_suffix("").glob("*.npy"))) < expected:
         fits.predict_test_data(setup, device, rank, fold, trial)
     return trial
 
 
-def _joined(setup: Setup, rank: int) -> Iterator[tuple[SiteData, np.ndarray]]:
+def _joined(setup: Setup, rank: int, corpus: Corpus) -> Iterator[tuple[SiteData, np.ndarray]]:
     """Each site with its predictions `(time, target)`, each step from the fold that tested it."""
     folds_of = setup.split.table.groupby("site")["fold"].unique()
-    for number, data in enumerate(setup.survey.corpus):
-        parts = (
-            np.load(setup.choice_file(rank, fold).with_suffix("") / f"{number}.npy") for fold in folds_of[data.name]
-        )
+    for data in corpus:
+        parts = (np.load(setup.tested_file(rank, fold, corpus.spec.step, data.name)) for fold in folds_of[data.name])
         yield data, reduce(np.fmax, parts)  # all but one are NaN
 
 
-def _scores(setup: Setup, rank: int) -> pd.DataFrame:
-    corpus = setup.survey.corpus
+def _scores(setup: Setup, rank: int, corpus: Corpus) -> pd.DataFrame:
     series = (
         SiteSeries(data.name, target, data.first, data.y[data.lead :, column], predicted[:, column])
-        for data, predicted in _joined(setup, rank)
+        for data, predicted in _joined(setup, rank, corpus)
         for column, target in enumerate(corpus.targets)
     )
     return score_sites(series, corpus.spec.step, day_share=setup.config.day_share)

@@ -7,76 +7,119 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fluxnets import timeaxis
 from fluxnets.evaluation import applicability, intervals
 from fluxnets.evaluation.intervals import Interval
+from fluxnets.evaluation.scales import at_periods
+from fluxnets.models.corpus import Corpus
+from fluxnets.models.estimator import find
 from fluxnets.models.sites import SiteData, monthly_means
 from fluxnets.runs.trust import Trust
 from fluxnets.training import folds
 from fluxnets.training.setups import Setup
 
-SCALES = ("step", "monthly")
 COVERAGE_COLUMNS = ["target", "scale", "site", "n", "covered"]
+WELL_COVERED_DAY = 0.8  # the share of a day's hours that must be known for their mean to stand for the day's
+Intervals = dict[str, dict[str, Interval]]  # by scale and target
 
 
 @dataclass
 class Calibration:
-    """`held_out[group][scale][target]` is calibrated on the sites of the other groups; `trust` on all."""
+    """`held_out[group]` is calibrated on the sites of the other groups; `trust` on all.
+
+    `step_of[scale, target, site]` is the step whose predictions gave that site's errors.
+    """
 
     setup: Setup
     group_of: pd.Series
     trust: Trust
-    held_out: dict[int, dict[str, dict[str, Interval]]]
+    held_out: dict[int, Intervals]
+    step_of: dict[tuple[str, str, str], str]
 
     @classmethod
-    def of(cls, setup: Setup, predictions: Iterator[tuple[SiteData, np.ndarray]]) -> "Calibration":
-        corpus, group_of = setup.survey.corpus, _groups(setup)
-        features = list(corpus.spec.climate)
+    def of(cls, setup: Setup, *predictions: Iterator[tuple[SiteData, np.ndarray]]) -> "Calibration":
+        """`predictions` give, for each step in turn, every site with its out-of-fold values `(time, target)`."""
+        features, group_of = list(setup.survey.corpus.spec.climate), _groups(setup)
         samples: dict[tuple[str, str], dict[str, np.ndarray]] = defaultdict(dict)
-        climates = []
-        for data, predicted in predictions:
-            for key, pairs in _pairs(setup, data, predicted).items():
-                samples[key][data.name] = intervals.thinned(pairs)
-            climates.append(_climate(data, [corpus.spec.names.index(name) for name in features], corpus.spec.step))
+        step_of, climates = {}, {}
+        # Days come last and replace what a site's hours gave: they take in the nights, which hourly records may lack.
+        for corpus, of_step in zip(setup.survey.corpus.by_step, predictions, strict=True):
+            columns = [corpus.spec.names.index(name) for name in features]
+            for data, predicted in of_step:
+                climates[data.name] = _climate(data, columns, corpus.spec.step)
+                for (scale, target), pairs in _pairs(setup, corpus, data, predicted).items():
+                    if pairs.size:
+                        samples[scale, target][data.name] = intervals.thinned(pairs)
+                        step_of[scale, target, data.name] = corpus.spec.step
 
-        def without(group: int | None) -> dict[str, dict[str, Interval]]:
-            found: dict[str, dict[str, Interval]] = {scale: {} for scale in SCALES}
+        def without(group: int | None) -> Intervals:
+            found: Intervals = {scale: {} for scale in _scales(setup)}
             for (scale, target), sites in samples.items():
                 if interval := intervals.calibrate([pairs for site, pairs in sites.items() if group_of[site] != group]):
                     found[scale][target] = interval
             return found
 
-        seen = applicability.aligned(np.array(climates), corpus.store.sites.loc[corpus.sites, "lat"].to_numpy())
-        # Errors at sites that a model has learnt from would promise too much anywhere else.
-        elsewhere = {scale: {} for scale in SCALES} if setup.split.cuts_time else without(None)
-        trust = Trust(elsewhere, features, seen, group_of[corpus.sites].to_numpy())
-        return cls(setup, group_of, trust, {group: without(group) for group in set(group_of)})
+        sites = setup.survey.sites.loc[list(climates)]
+        trust = Trust(
+            # Errors at sites that a model has learnt from would promise too much anywhere else.
+            intervals={scale: {} for scale in _scales(setup)} if setup.split.cuts_time else without(None),
+            features=features,
+            climates=applicability.aligned(np.array(list(climates.values())), sites["lat"].to_numpy()),
+            groups=group_of[sites.index].to_numpy(),
+            classes=list(sites["igbp"]),
+        )
+        return cls(setup, group_of, trust, {group: without(group) for group in set(group_of)}, step_of)
 
-    def own(self, site: str) -> dict[str, dict[str, Interval]]:
+    def own(self, site: str) -> Intervals:
         """The intervals for a site, to which it and its group gave nothing."""
         return self.held_out[self.group_of[site]]
 
-    def coverage(self, data: SiteData, predicted: np.ndarray) -> list[tuple]:
-        """For each scale and target, a site's number of observations, and the share inside its intervals."""
-        return [
-            (target, scale, data.name, pairs.shape[1], interval.covers(pairs).mean())
-            for (scale, target), pairs in _pairs(self.setup, data, predicted).items()
-            if pairs.size and (interval := self.own(data.name)[scale].get(target))
-        ]
+    def around_steps(self, corpus: Corpus, site: str) -> dict[str, Interval]:
+        """By target, a site's intervals at the step of `corpus`."""
+        return self.own(site)[_scale_of_steps(self.setup, corpus)]
+
+    def coverage(self, corpus: Corpus, data: SiteData, predicted: np.ndarray) -> list[tuple]:
+        """Rows of `COVERAGE_COLUMNS`: a site's number of observations, and the share inside its intervals.
+
+        The scale "step" is the step of `corpus`.
+        """
+        rows = []
+        for (scale, target), pairs in _pairs(self.setup, corpus, data, predicted).items():
+            interval = self.own(data.name)[scale].get(target)
+            if interval and self.step_of.get((scale, target, data.name)) == corpus.spec.step:
+                label = "step" if scale == _scale_of_steps(self.setup, corpus) else scale
+                rows.append((target, label, data.name, pairs.shape[1], interval.covers(pairs).mean()))
+        return rows
+
+
+def _scales(setup: Setup) -> tuple[str, ...]:
+    predicts_days_too = find(setup.config.model["name"]).has_daily_form and timeaxis.is_subdaily(setup.steps[0])
+    return ("step", "daily", "monthly") if predicts_days_too else ("step", "monthly")
+
+
+def _scale_of_steps(setup: Setup, corpus: Corpus) -> str:
+    """What `Trust` calls the step of a corpus."""
+    return "step" if corpus.spec.step == setup.steps[0] else "daily"
 
 
 def _groups(setup: Setup) -> pd.Series:
     """The folds of a split by site; otherwise, and for very many folds, eight groups of neighbourhoods."""
-    table, corpus = setup.split.table, setup.survey.corpus
+    table = setup.split.table
     if table["site"].is_unique and setup.split.count <= 2 * folds.DEFAULT_FOLDS:
         return table.set_index("site")["fold"]
-    return folds.neighbourhoods(corpus.store.sites.loc[corpus.sites], setup.config.split.distance) % folds.DEFAULT_FOLDS
+    sites = setup.survey.sites.loc[setup.survey.corpus.all_sites]
+    return folds.neighbourhoods(sites, setup.config.split.distance) % folds.DEFAULT_FOLDS
 
 
-def _pairs(setup: Setup, data: SiteData, predicted: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
-    corpus, found = setup.survey.corpus, {}
-    for target, *series in zip(corpus.targets, data.y[data.lead :].T, predicted.T, strict=True):
-        found["step", target] = intervals.step_pairs(*series)
-        found["monthly", target] = intervals.monthly_pairs(data.first, series[0], series[1], corpus.spec.step)
+def _pairs(setup: Setup, corpus: Corpus, data: SiteData, predictions: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
+    """By scale and target, a site's observed and predicted values `(2, n)`."""
+    step, found = corpus.spec.step, {}
+    takes_days_from_hours = "daily" in _scales(setup) and len(setup.steps) == 1
+    for target, observed, predicted in zip(corpus.targets, data.y[data.lead :].T, predictions.T, strict=True):
+        found[_scale_of_steps(setup, corpus), target] = intervals.step_pairs(observed, predicted)
+        if takes_days_from_hours:
+            _, found["daily", target] = at_periods(data.first, observed, predicted, step, WELL_COVERED_DAY)["daily"]
+        found["monthly", target] = intervals.monthly_pairs(data.first, observed, predicted, step)
     return found
 
 

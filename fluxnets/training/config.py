@@ -10,13 +10,22 @@ from fluxnets.errors import UserError, import_extra, listing, suggest
 from fluxnets.features.spec import expand
 from fluxnets.models.estimator import Estimator, find, label_of, model_settings, name_of, with_defaults
 from fluxnets.settings import Names, Settings, Source
+from fluxnets.training.default_features import default_features
 
 DEFAULT_MODEL = "lstm"
+DEFAULT_FOLDS = 8
 PathText = Annotated[str, Field(min_length=1)]
 Model = Annotated[dict[str, Any], BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)]
 Method = Literal["sites", "leave_one_site_out", "leave_n_sites_out", "years", "random", "table"]
 DRAWN_FOLDS = ("sites", "years", "random")  # the methods that take a number of folds
 _NOT_OF_THE_RESULT = ("towers", "run", "device", "workers", "cache_gb", "wandb")
+
+
+def _one_path_or_several(given: Any) -> Any:
+    paths = given if isinstance(given, list | tuple) else [given]
+    if not paths or not all(isinstance(path, str | int | float) and path != "" for path in paths):
+        raise ValueError("give the path of a tower store, or a list of paths such as 'towers=[a.zarr,b.zarr]'.")
+    return given
 
 
 class SiteSettings(Settings):
@@ -26,6 +35,9 @@ class SiteSettings(Settings):
     """Leave these sites out."""
     partial: bool = False
     """Keep a site that has only some of the targets."""
+
+    def takes(self, site: str) -> bool:
+        return site not in self.exclude and (site in self.include or not self.include)
 
 
 class SplitSettings(Settings):
@@ -88,14 +100,14 @@ class WandbSettings(Settings):
 
 
 class TrainSettings(Settings):
-    towers: PathText
-    """The tower store."""
+    towers: Annotated[str | tuple[str, ...], BeforeValidator(_one_path_or_several)]
+    """The tower store, or a list of stores: of one step or, for `hybrid`, of one step of hours and of days."""
     run: PathText
     """The folder to write."""
     model: Model = Field(default_factory=dict)
     """`name`, and that model's own settings."""
     features: Names = Field(("met",), min_length=1)
-    """Groups (met, prec, rs, pft, memory) and single variables."""
+    """Groups (met, prec, rs, pft, memory) and single variables. `hybrid` defaults to met and, given rain, prec."""
     targets: Names = Field(("ET",), min_length=1)
     """ET, LE, H, NEE, GPP or any other variable of the store."""
     max_flag: Annotated[int, Field(ge=0, le=5)] | Literal["measured"] = 1
@@ -115,6 +127,11 @@ class TrainSettings(Settings):
     cache_gb: PositiveFloat = 2.0
     """Memory for prepared sites, in each worker."""
     wandb: WandbSettings = WandbSettings()
+
+    @property
+    def stores(self) -> tuple[str, ...]:
+        """The paths in `towers`, be they one or several."""
+        return (self.towers,) if isinstance(self.towers, str) else self.towers
 
     @property
     def is_sweep(self) -> bool:
@@ -139,14 +156,12 @@ class TrainSettings(Settings):
 
 
 def read_settings(sources: Iterable[Source]) -> TrainSettings:
-    """Validated settings, with absolute paths and with each model's defaults and search space filled in.
+    """Validated settings, with absolute paths, and with features, models' defaults and search spaces filled in.
 
     Beside a sweep, `model.name`, `features` or `split.method` narrows it; other model keys go wherever they fit.
     """
     config = settings.validate(TrainSettings, settings.merge(sources))
     chosen = _chosen_models(config)
-    feature_sets = () if "features" in config.model_fields_set else config.sweep.features
-    feature_sets = tuple(dict.fromkeys(feature_sets)) or (config.features,)
     models = tuple(map(with_defaults, chosen))
     for name in config.search.space.keys() - set(map(label_of, (*chosen, *config.sweep.models))):
         find(name)
@@ -158,10 +173,12 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
     methods = tuple(dict.fromkeys(methods)) or (config.split.method,)
     if "table" in methods and not config.split.table:
         raise UserError("sweep.splits: a table of folds needs a run of its own, with split.method=table.")
+    feature_sets = _feature_sets(config, models)
     is_sweep = len(models) * len(feature_sets) * len(methods) > 1
     table = config.split.table and _absolute(config.split.table)
+    stores = tuple(dict.fromkeys(map(_absolute, config.stores)))
     resolved = {
-        "towers": _absolute(config.towers),
+        "towers": stores[0] if len(stores) == 1 else stores,
         "run": _absolute(config.run),
         "model": models[0],
         "features": feature_sets[0],
@@ -172,6 +189,16 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
         else config.split.under(methods[0], table),
     }
     return config.model_copy(update=resolved)
+
+
+def _feature_sets(config: TrainSettings, models: Iterable[dict[str, Any]]) -> tuple[tuple[str, ...], ...]:
+    if "features" in config.model_fields_set:
+        return (config.features,)
+    if config.sweep.features:
+        return tuple(dict.fromkeys(config.sweep.features))
+    if all(model["name"] == "hybrid" for model in models):
+        return (default_features(config.stores, config.sites.takes, config.split.folds or DEFAULT_FOLDS),)
+    return (config.features,)
 
 
 def _check_suits(kind: type[Estimator], config: TrainSettings) -> None:

@@ -65,13 +65,14 @@ def test_rank(setup: Setup, device: str, rank: int, fold: int) -> None:
 
 
 def predict_test_data(setup: Setup, device: str, rank: int, fold: int, trial: int) -> None:
-    """Leave one array for each test site, by its number in the corpus. They come from the bundle as saved."""
+    """Leave one array for each test site at each step. They come from the bundle as saved."""
     estimator = Bundle.load(setup.fit_folder(trial, fold) if rank else setup.run.member(fold), device).estimator
-    corpus = setup.survey.corpus
+    test = setup.split.part(setup.survey.corpus, fold, "test")
     with storage.atomic(setup.choice_file(rank, fold).with_suffix("")) as draft:
         draft.mkdir()
-        for data, predicted in predict_sites(estimator, setup.split.part(corpus, fold, "test")):
-            np.save(draft / f"{corpus.sites.index(data.name)}.npy", predicted)
+        for corpus in test.by_step:
+            for data, predicted in predict_sites(estimator.daily() if corpus is test.daily else estimator, corpus):
+                np.save(draft / setup.tested_file(rank, fold, corpus.spec.step, data.name).name, predicted)
 
 
 def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
@@ -84,7 +85,7 @@ def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
     kind, scaling = find(model["name"]), Scaling.of(parts["train"])
     estimator = kind(model_settings(model), corpus.spec, corpus.targets, scaling, device)
     if any(one.stops_each_target for one in kind.kinds(estimator.settings)):
-        counts = np.sum([data.moments[1][0] for data in parts["valid"]], axis=0)
+        counts = np.sum([data.moments[1][0] for at_step in parts["valid"].by_step for data in at_step], axis=0)
         for name in np.array(corpus.targets)[counts == 0]:
             raise UserError(f"No validation site of this fold has {name}. Lower split.folds.")
     # Named for settings and data, so that no checkpoint can be resumed by another fit.
@@ -96,9 +97,9 @@ def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
     loss = validation_loss(estimator, parts["valid"]) if setup.split.stopping else None
     if loss is not None and not math.isfinite(loss):
         raise Diverged(f"The validation loss of {model['name']} is {loss}. Check the model's settings.")
-    sites = {role: part.sites for role, part in parts.items()}
+    sites = {role: part.all_sites for role, part in parts.items()}
     facts = {"sites": sites, "validation_loss": loss, "night_share": _night_shares(setup, parts["train"])}
-    Bundle(model["name"], estimator, corpus.store.simulated, facts).save(folder)
+    Bundle(model["name"], estimator, setup.simulated, facts).save(folder)
     shutil.rmtree(scratch)
     label = f"{setup.name or model['name']}, {f'trial {trial}, ' * setup.searches}fold {fold}"
     if loss is not None:
@@ -107,8 +108,16 @@ def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
 
 
 def _night_shares(setup: Setup, train: Corpus) -> dict[str, float] | None:
-    """For each target, the share of its steps at the training sites that lay in the night."""
+    """For each target, the share of its steps at the training sites that lay in the night.
+
+    A target of which the model also learnt daily sums is left out, since these fix its nights.
+    """
     if not timeaxis.is_subdaily(train.spec.step):
         return None
     sums = setup.survey.table.loc[train.sites].sum(numeric_only=True)
-    return {name: float(sums[f"night_{name}"] / sums[f"n_{name}"]) for name in train.targets}
+    shares = {name: float(sums[f"night_{name}"] / sums[f"n_{name}"]) for name in train.targets}
+    for data in train.daily or ():
+        for name, days in zip(train.targets, data.moments[1][0], strict=True):
+            if days:
+                shares.pop(name, None)
+    return shares

@@ -12,6 +12,7 @@ from fluxnets.models.estimator import find
 from fluxnets.runs.folder import Run
 from fluxnets.tasklist import Task, TaskList
 from fluxnets.training.config import TrainSettings
+from fluxnets.training.resuming import check_folder
 from fluxnets.training.setups import STAGES, Setup, expand, find_data
 from fluxnets.training.survey import describe_left_out
 
@@ -27,10 +28,10 @@ class Plan:
     def make(cls, config: TrainSettings, only: str | None = None) -> "Plan":
         """Read and check the data of every setup, or `only` of one. Nothing is written."""
         if config.is_sweep:
-            Run(Path(config.run)).check(config.identity, {})
+            check_folder(Run(Path(config.run)), config, {})
         data, setups, skipped = {}, {}, {}
         for name, own in expand(config).items():
-            key = (own.inputs, own.split.method)
+            key = (own.inputs, own.split.method, find(own.model["name"]).has_daily_form)
             if only not in (None, name):
                 continue
             try:
@@ -71,7 +72,8 @@ class Plan:
         with storage.lock(run.path / "plan"):
             if not board.file.exists():
                 if self.config.is_sweep:
-                    simulated = any(setup.survey.corpus.store.simulated for setup in self.setups.values())
+                    check_folder(run, self.config, {})
+                    simulated = any(setup.simulated for setup in self.setups.values())
                     run.claim(
                         self.config.plain, self.config.identity, {}, simulated=simulated, setups=list(self.setups)
                     )

@@ -15,6 +15,7 @@ from fluxnets.models.estimator import label_of
 from fluxnets.runs.folder import Run
 from fluxnets.tasklist import Task
 from fluxnets.training.config import SweepSettings, TrainSettings
+from fluxnets.training.resuming import check_folder
 from fluxnets.training.splits import Split, make_split
 from fluxnets.training.survey import Survey, describe_left_out, survey
 
@@ -50,7 +51,7 @@ def find_data(config: TrainSettings) -> tuple[Survey, Split]:
     if not found.corpus.sites:
         raise UserError(f"No site can be used. {left_out}")
     try:
-        split = make_split(found.corpus, found.corpus.store.sites.loc[found.table.index], config.split)
+        split = make_split(found.corpus, found.sites, config.split)
     except UserError as error:
         raise UserError(f"{error} {left_out}".strip()) from error
     return found, split
@@ -66,6 +67,15 @@ class Setup:
     @property
     def run(self) -> Run:
         return Run(Path(self.config.run))
+
+    @property
+    def steps(self) -> list[str]:
+        """The steps of its stores, finest first."""
+        return [corpus.spec.step for corpus in self.survey.corpus.by_step]
+
+    @property
+    def simulated(self) -> bool:
+        return any(corpus.store.simulated for corpus in self.survey.corpus.by_step)
 
     @cached_property
     def trials(self) -> list[dict[str, Any]]:
@@ -101,6 +111,13 @@ class Setup:
     def choice_file(self, rank: int, fold: int) -> Path:
         return self.run.path / "tested" / f"{rank}-{fold}.json"
 
+    def tested_file(self, rank: int, fold: int, step: str, site: str) -> Path:
+        """Where a fold's predictions for a test site wait until they are scored. It is named by the site's number."""
+        folder = self.choice_file(rank, fold).with_suffix("")
+        level = self.steps.index(step)
+        number = self.survey.corpus.by_step[level].sites.index(site)
+        return folder / (f"daily-{number}.npy" if level else f"{number}.npy")
+
     def tasks(self) -> list[Task]:
         def task(stage: str, label: str, outputs: list[Path], **keys: int) -> Task:
             relative = [str(self.name / path.relative_to(self.run.path)) for path in outputs]
@@ -119,16 +136,26 @@ class Setup:
             outputs = [self.choice_file(rank, fold), *([] if rank else [run.member(fold)])]
             label = f"rank {rank}, fold {fold}" if self.searches else f"fold {fold}"
             listed.append(task("folds", label, outputs, rank=rank, fold=fold))
-        return [*listed, task("scoring", "scores", [run.predictions, run.observations, run.trust, run.scores])]
+        results = [run.predictions, run.observations, run.trust, run.scores]
+        if self.survey.corpus.daily is not None:
+            days = Run(run.path, shows_days=True)
+            results += [days.predictions, days.observations, days.scores]
+        return [*listed, task("scoring", "scores", results)]
 
     def check(self) -> None:
-        self.run.check(self.config.identity, self.split.checksums(self.survey.corpus))
+        check_folder(self.run, self.config, self.split.checksums(self.survey.corpus))
 
     def claim(self) -> None:
         """Start the run folder, or check that it holds this very setup."""
         run, corpus = self.run, self.survey.corpus
         with storage.lock(run.manifest_file):
-            facts = {"simulated": corpus.store.simulated, "step": corpus.spec.step, "folds": self.split.count}
+            self.check()
+            facts = {
+                "simulated": self.simulated,
+                "step": corpus.spec.step,
+                "steps": self.steps,
+                "folds": self.split.count,
+            }
             run.claim(self.config.plain, self.config.identity, self.split.checksums(corpus), **facts)
             if not (run.path / "folds.csv").exists():
                 run.write_config()

@@ -1,11 +1,13 @@
 """What each member trains on, stops on and is tested on: whole sites, or parts of their time."""
 
 import zlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -43,15 +45,19 @@ class Split:
         order = (fold + np.arange(self.count)) % self.count
         groups = {"test": order[:1], "valid": order[1 : 1 + self.stopping], "train": order[1 + self.stopping :]}[role]
         sites = set(self.table.loc[self.table["fold"].isin(groups), "site"])
-        keep = partial(self._steps_in, groups, corpus.spec.step) if self.cuts_time else None
-        return corpus.subset([site for site in corpus.sites if site in sites], keep)
+        keep = partial(self._steps_in, groups) if self.cuts_time else None
+        return corpus.subset([site for site in corpus.all_sites if site in sites], keep)
 
     def checksums(self, corpus: Corpus) -> Mapping[str, str]:
-        """Of each site's data together with its place in the split."""
+        """Of each site's data, at every step, together with its place in the split."""
         places = {site: rows.drop(columns="site").to_numpy().tolist() for site, rows in self.table.groupby("site")}
-        return {site: storage.fingerprint(checksum, places[site]) for site, checksum in corpus.checksums.items()}
+        found = {}
+        for site in corpus.all_sites:
+            contents = [at_step.checksums.get(site) for at_step in corpus.by_step]
+            found[site] = storage.fingerprint(*contents, places[site])
+        return found
 
-    def _steps_in(self, groups: np.ndarray, step: str, data: SiteData) -> np.ndarray:
+    def _steps_in(self, groups: np.ndarray, data: SiteData, step: str) -> np.ndarray:
         if self.random_seed is not None:
             return np.isin(_site_rng(self.random_seed, data.name).integers(self.count, size=len(data.real)), groups)
         own = self.table[(self.table["site"] == data.name) & self.table["fold"].isin(groups)]
@@ -63,51 +69,88 @@ class Split:
 
 
 def make_split(corpus: Corpus, chosen: pd.DataFrame, settings: SplitSettings) -> Split:
-    """`chosen` is the store's site table for the sites asked for, usable or not."""
+    """`chosen` is the site table for the sites asked for, usable or not. One split holds for all of the steps."""
+    if corpus.daily is not None and settings.method == "random":
+        raise UserError(
+            "split.method=random cannot be used with hours and days together, since a day that is learnt from would "
+            "give away its held-out hours. Use split.method=years, or stores of one step."
+        )
     split = _deal(corpus, chosen, settings)
-    return split if settings.validation else replace(split, stopping=0)
+    if not settings.validation:
+        split = replace(split, stopping=0)
+    if corpus.daily is not None:
+        _check_trains_on_hours(split, corpus)
+    return split
 
 
 def _deal(corpus: Corpus, chosen: pd.DataFrame, settings: SplitSettings) -> Split:
     given = read_fold_table(Path(settings.table), chosen.index) if settings.table else None
     if given is not None and "year" in given:
-        table = given[given["site"].isin(corpus.sites)]
-        if absent := [site for site in corpus.sites if site not in set(table["site"])]:
+        table = given[given["site"].isin(corpus.all_sites)]
+        if absent := [site for site in corpus.all_sites if site not in set(table["site"])]:
             raise UserError(f"{settings.table} has no row for {listing(absent)}. Add them, or set sites.exclude.")
         numbers, labels = pd.factorize(_numeric_if_possible(table["fold"]), sort=True)
         return _checked(Split(len(labels), table.assign(fold=numbers)), corpus)
     if settings.method in _DEFAULT_FOLDS:
         count = settings.folds or _DEFAULT_FOLDS[settings.method]
         if settings.method == "years":
-            rows = [row for data in corpus for row in _year_blocks(data, corpus.spec.step, count, settings.seed)]
+            rows = []
+            for site, years in _years_with_targets(corpus).items():
+                rows += _year_blocks(site, years, count, settings.seed)
             return _checked(Split(count, pd.DataFrame(rows, columns=["site", "year", "fold"])), corpus)
         table = pd.merge(pd.Series(corpus.sites, name="site"), pd.Series(range(count), name="fold"), how="cross")
         return _checked(Split(count, table, random_seed=settings.seed), corpus)
     if given is not None:
-        chosen = chosen.assign(fold=given.set_index("site")["fold"].reindex(chosen.index, fill_value=""))
-    fold_of = folds.assign(chosen, corpus.sites, settings)
+        chosen = chosen[["lat", "lon"]].assign(
+            fold=given.set_index("site")["fold"].reindex(chosen.index, fill_value="")
+        )
+    hourly = [] if corpus.daily is None else list(chosen.index.intersection(corpus.store.sites.index))
+    fold_of = folds.assign(chosen, corpus.all_sites, settings, spread_first=hourly)
     count = int(fold_of.max()) + 1
     # One site is too few to stop on, so small folds are pooled to the usual eighth.
     stopping = max(1, round(count / folds.DEFAULT_FOLDS)) if settings.method.startswith("leave") else 1
     return Split(count, fold_of.rename_axis("site").reset_index(name="fold"), stopping)
 
 
-def _year_blocks(data: SiteData, step: str, count: int, seed: int) -> list[tuple[str, int, int]]:
-    """A site's years with targets, cut into runs of neighbouring years. A short record fills only some folds."""
-    stamps = timeaxis.start_of(data.first + data.counted - data.lead, step)
-    years = np.unique(stamps.astype("datetime64[Y]").astype(int)) + 1970
-    start = int(_site_rng(seed, data.name).integers(count))
+def _years_with_targets(corpus: Corpus) -> dict[str, list[int]]:
+    """For each site, the years in which it has a target at any step, in order."""
+    years: dict[str, set[int]] = defaultdict(set)
+    for at_step in corpus.by_step:
+        for data in at_step:
+            stamps = timeaxis.start_of(data.first + data.counted - data.lead, at_step.spec.step)
+            years[data.name].update(np.unique(stamps.astype("datetime64[Y]").astype(int)) + 1970)
+    return {site: sorted(found) for site, found in years.items()}
+
+
+def _year_blocks(site: str, years: list[int], count: int, seed: int) -> list[tuple[str, int, int]]:
+    """A site's years, cut into runs of neighbouring years. A short record fills only some folds."""
+    start = int(_site_rng(seed, site).integers(count))
     blocks = enumerate(np.array_split(years, count), start)
-    return [(data.name, int(year), number % count) for number, block in blocks for year in block]
+    return [(site, int(year), number % count) for number, block in blocks for year in block]
+
+
+def _has_every_target(sites: Iterable[SiteData]) -> bool:
+    found = np.False_
+    for data in sites:
+        found = found | ~np.isnan(data.y).all(axis=0)
+        if found.all():
+            return True
+    return False
+
+
+def _check_trains_on_hours(split: Split, corpus: Corpus) -> None:
+    for fold in range(split.count):
+        if not _has_every_target(split.part(corpus, fold, "train")):
+            raise UserError(
+                f"Member {fold} would have no hours of some target to learn from, since those of {corpus.store.name} "
+                "lie in too few folds. Add hourly sites, change the folds, or train on the daily store alone."
+            )
 
 
 def _checked(split: Split, corpus: Corpus) -> Split:
     for fold in range(split.count):
-        held: Any = np.zeros(len(corpus.targets), bool)
-        for data in split.part(corpus, fold, "test"):
-            if (held := held | ~np.isnan(data.y).all(axis=0)).all():
-                break
-        if split.count < folds.FEWEST_FOLDS or not held.all():
+        tested = chain.from_iterable(split.part(corpus, fold, "test").by_step)
+        if split.count < folds.FEWEST_FOLDS or not _has_every_target(tested):
             raise UserError(
                 f"The split has {split.count} folds, but at least {folds.FEWEST_FOLDS} are needed, each with values of "
                 "every target. Add years or sites, or change split.folds."

@@ -37,3 +37,16 @@ def test_unusable_table_folds_are_refused(labels, message):
     sites = table(np.arange(4.0), labels)
     with pytest.raises(UserError, match=message):
         folds.assign(sites, sites.index, SplitSettings())
+
+
+def test_a_site_from_a_store_without_folds_joins_its_neighbour():
+    sites = table([0, 1, 2, 3, 0.01, 1.01, 9], ["x", "x", "y", "z", "", "", ""])
+    fold_of = folds.assign(sites.assign(takes_any_fold=sites["fold"] == ""), sites.index, SplitSettings())
+    assert list(fold_of) == [0, 0, 1, 2, 0, 0, 1]
+
+
+def test_a_few_hourly_sites_are_spread_over_all_folds():
+    sites = table(np.arange(40.0))
+    for seed in range(5):
+        fold_of = folds.assign(sites, sites.index, SplitSettings(seed=seed), spread_first=sites.index[:8])
+        assert fold_of.iloc[:8].nunique() == 8 and list(fold_of.value_counts()) == [5] * 8
