@@ -14,7 +14,6 @@ from fluxnets.summary import comparison, totals
 from fluxnets.summary.digest import Digest
 from fluxnets.summary.sources import ProductSource
 from fluxnets.summary.totals import printed
-from fluxnets.upscaling.diagnostics import describe_totals
 
 _MUCH = 0.05  # of a product's land
 
@@ -131,12 +130,6 @@ def members(digests: Sequence[Digest]) -> Iterator[Block]:
         yield Table(f"{digests[0].source.target}_members", caption, table)
     elif sum(digest.source.members > 0 for digest in digests) > 1:
         yield f"This needs two ensembles of one size, at least {comparison.LEAST_MEMBERS}, that share a month."
-
-
-def doubts(digests: Sequence[Digest]) -> Iterator[Block]:
-    for source in (digest.source for digest in digests):
-        if isinstance(source, ProductSource):
-            yield f"{source.name}, over all its own land. {'. '.join(describe_totals(source.product.attrs))}."
 
 
 def _series(axis: Axes, groups: "pd.api.typing.SeriesGroupBy", number: int, name: str) -> None:

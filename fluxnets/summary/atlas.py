@@ -115,19 +115,19 @@ def anomalies(digests: Sequence[Digest]) -> Iterator[Block]:
 
 
 def spreads(digests: Sequence[Digest]) -> Iterator[Block]:
-    if maps := _layer(digests, "mad"):
+    if maps := layer_maps(digests, "mad"):
         caption = "The members' median absolute deviation in each month and cell, averaged over each product's period."
         yield Chart(_name(digests, "mad"), caption, map_figure(maps, f"MAD of {_label(digests)}", "spread"))
 
 
 def layers(digests: Sequence[Digest]) -> Iterator[Block]:
     for name, (label, scale, caption) in LAYERS.items():
-        maps = _layer(digests, name)
+        maps = layer_maps(digests, name)
         if any(one.known()[0].any() for one in maps):
             yield Chart(_name(digests, name), caption, map_figure(maps, label, scale))
 
 
-def _layer(digests: Sequence[Digest], name: str) -> list[Map]:
+def layer_maps(digests: Sequence[Digest], name: str) -> list[Map]:
     return [_map(digest.source.name, digest.layers[name]) for digest in digests if name in digest.layers]
 
 

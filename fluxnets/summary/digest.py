@@ -9,6 +9,7 @@ import numpy as np
 from fluxnets.progress import track
 from fluxnets.summary.cells import Cells, Overlap, add_up, ratio
 from fluxnets.summary.land import CommonLand, Footprint
+from fluxnets.summary.layers import Layers
 from fluxnets.summary.sources import ProductSource, Source, days_in
 
 MAP_CELLS = 360  # along the longer side
@@ -78,7 +79,7 @@ class Digest:
 
 
 def digest(footprint: Footprint, land: CommonLand, layers: Sequence[str]) -> Digest:
-    """`layers` name `(lat, lon)` arrays to reduce where a product has them; `mad` is always among the results."""
+    """`layers` name arrays to reduce where a product has them; `mad` and `limiting_input` need not be named."""
     source = footprint.source
     weights, own_weights = land.weights(footprint), footprint.share * source.cells.areas()
     common, own = Sums.empty(source, weights), Sums.empty(source, own_weights)
@@ -86,8 +87,7 @@ def digest(footprint: Footprint, land: CommonLand, layers: Sequence[str]) -> Dig
     if source.cells.spacing > 1.01 * cells.spacing:
         cells = source.cells.over(cells)
     sums, covered = np.zeros((2, len(source.months), *cells.shape), np.float32)
-    product = source.product if isinstance(source, ProductSource) else None
-    maps = {name: np.zeros((2, *cells.shape)) for name in layers if product and name in product.data}
+    maps = Layers(source.product, layers, cells) if isinstance(source, ProductSource) else None
     spreads, days = np.zeros(cells.shape), days_in(source.months)
     blocks = [block for block in source.blocks() if own_weights[block.window].any() or weights[block.window].any()]
     for block in track(blocks, f"{source.target} of {source.name}", len(blocks)):
@@ -97,18 +97,17 @@ def digest(footprint: Footprint, land: CommonLand, layers: Sequence[str]) -> Dig
         flat = values.reshape(*values.shape[:2], -1), coverage.reshape(len(coverage), -1)
         common.add(steps, *flat, here.ravel())
         own.add(steps, *flat, own_weights[window].ravel())
-        overlap, coverage = Overlap(source.cells[window], cells), coverage * here
+        overlap = Overlap(source.cells[window], cells)
+        if maps:
+            maps.add(window, overlap, here, coverage * days[steps, None, None])
+        coverage = coverage * here
         overlap.add(values.mean(axis=0) * coverage, sums[steps])
         overlap.add(coverage, covered[steps])
         if (spread := source.spread(block)) is not None:
             overlap.add(np.tensordot(days[steps], np.nan_to_num(spread) * coverage, 1), spreads)
-        for name, amounts in maps.items():
-            assert product
-            layer = product.read(name, window)
-            overlap.add(np.stack([np.nan_to_num(layer), np.isfinite(layer)]) * here, amounts)
 
     areas = add_up(weights, source.cells, cells)
-    fields = {name: Field(cells, ratio(*amounts), areas) for name, amounts in maps.items()}
+    fields = {name: Field(cells, values, areas) for name, values in maps.means().items()} if maps else {}
     if source.members > 1:
         fields["mad"] = Field(cells, ratio(spreads, np.einsum("t,tyx->yx", days, covered)), areas)
     facts = (footprint.years, footprint.land, footprint.note, land.base.is_known, footprint.is_known)

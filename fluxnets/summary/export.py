@@ -9,6 +9,7 @@ import numpy as np
 from fluxnets import __version__, storage, timeaxis
 from fluxnets.progress import track
 from fluxnets.summary.sources import OpenProduct
+from fluxnets.variables import WATER_TERMS
 
 _FILL = np.float32(1e20)
 _EPOCH = np.datetime64("1850-01-01")
@@ -31,7 +32,7 @@ class _Copy(NamedTuple):
 
 
 def export(product: OpenProduct, name: str, share: np.ndarray, path: Path) -> None:
-    """Write every target's ensemble mean and spread. `share` is the land fraction that the values stand for."""
+    """Write every target's ensemble mean and spread, and any water terms. `share` is the land they stand for."""
     with storage.atomic(path) as draft, netCDF4.Dataset(draft, "w", format="NETCDF4_CLASSIC") as file:
         file.setncatts(_global_attributes(product, name))
         _write_axes(file, product)
@@ -52,26 +53,34 @@ def export(product: OpenProduct, name: str, share: np.ndarray, path: Path) -> No
         land.long_name, land[:] = "share of the cell that the values stand for", share * np.float32(100)
         coverage = create("coverage", series, long_name="share of the month that has drivers", units="1")
         copies = [_Copy("coverage", 1, coverage)]
-        for target in product.targets:
-            short, standard_name = _NAMES.get(target, (target, ""))
-            for suffix in ("", *_COMPANIONS):
-                if (array := target + suffix) in product.data:
-                    attrs = product.data[array].attrs
-                    factor, units = _UNITS.get(attrs["units"], (1, attrs["units"]))
-                    variable = create(
-                        short + suffix,
-                        series,
-                        standard_name="" if suffix else standard_name,
-                        long_name=attrs["long_name"],
-                        units=units,
-                        cell_methods="area: mean where land time: mean",
-                        cell_measures=measures,
-                    )
-                    copies.append(_Copy(array, factor, variable))
+        for array, (short, standard_name) in _exported(product).items():
+            attrs = product.data[array].attrs
+            factor, units = _UNITS.get(attrs["units"], (1, attrs["units"]))
+            variable = create(
+                short,
+                series,
+                standard_name=standard_name,
+                long_name=attrs["long_name"],
+                units=units,
+                cell_methods="area: mean where land time: mean",
+                cell_measures=measures,
+            )
+            copies.append(_Copy(array, factor, variable))
         for window in track(product.windows, f"NetCDF of {name}", len(product.windows)):
             for array, factor, variable in copies:
                 values = product.read(array, window) * np.float32(factor)
                 variable[(slice(None), *window)] = np.where(np.isnan(values), _FILL, values)
+
+
+def _exported(product: OpenProduct) -> dict[str, tuple[str, str]]:
+    """The monthly arrays to export, each with its name in the file and its standard name, if it has one."""
+    names = {}
+    for target in product.targets:
+        short, standard_name = _NAMES.get(target, (target, ""))
+        names[target] = (short, standard_name)
+        names |= {target + suffix: (short + suffix, "") for suffix in _COMPANIONS}
+    names |= {term: (term, "") for term in WATER_TERMS}
+    return {array: pair for array, pair in names.items() if array in product.data}
 
 
 def _global_attributes(product: OpenProduct, name: str) -> dict[str, Any]:
@@ -82,6 +91,7 @@ def _global_attributes(product: OpenProduct, name: str) -> dict[str, Any]:
         "source": f"fluxnets {attrs['fluxnets_version']}: {attrs['model']} with the features {attrs['features']}",
         "history": f"Written by fluxnets {__version__} summarise from {product.path.resolve().name}",
         **({"experiment": product.experiment} if product.experiment else {}),
+        "water_balance": product.attrs.get("water_balance", "unconstrained"),
         "simulated": np.int32(product.simulated),
         **({"comment": storage.SIMULATED_NOTICE} if product.simulated else {}),
     }

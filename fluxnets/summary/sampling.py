@@ -31,7 +31,7 @@ def sample(source: Source, places: int, weigh: Weigh, what: str) -> Sample:
     sums = np.zeros((max(source.members, 1), len(source.months), places))
     covered = np.zeros((len(source.months), places))
     total_weight = np.zeros(places)
-    by_window = list(blocks_by_window(source))
+    by_window = list(_blocks_by_window(source))
     for window, blocks in track(by_window, f"{source.target} of {source.name} at {what}", len(by_window)):
         weights = weigh(window)
         if weights.nnz == 0:
@@ -48,7 +48,7 @@ def sample(source: Source, places: int, weigh: Weigh, what: str) -> Sample:
     return Sample(means=ratio(sums, covered), coverage=ratio(covered, total_weight, 0), weight=total_weight)
 
 
-def blocks_by_window(source: Source) -> Iterator[tuple[Window, list[Block]]]:
+def _blocks_by_window(source: Source) -> Iterator[tuple[Window, list[Block]]]:
     """Each window with its blocks. A reference has one for each year, and the weights serve them all."""
     grouped: dict[tuple[int, int], list[Block]] = {}
     for block in source.blocks():
@@ -68,4 +68,4 @@ def common_places(usable: Sequence[np.ndarray]) -> np.ndarray:
 
 def _at_cells(field: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """`(..., lat, lon)` to `(..., cell)`."""
-    return field.reshape(*field.shape[:-2], -1)[..., cells]
+    return field.reshape(*field.shape[:-2], -1).take(cells, axis=-1)

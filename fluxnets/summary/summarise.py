@@ -12,7 +12,7 @@ from fluxnets import storage
 from fluxnets.errors import UserError, listing
 from fluxnets.reports.page import Block, Section, write_page
 from fluxnets.storage import Paths, as_paths
-from fluxnets.summary import accounts, atlas, totals
+from fluxnets.summary import accounts, atlas, totals, trust
 from fluxnets.summary.digest import Digest, digest
 from fluxnets.summary.export import export
 from fluxnets.summary.inputs import open_sources
@@ -39,7 +39,8 @@ _SECTIONS: dict[str, Callable[[Sequence[Digest]], Iterable[Block]]] = {
     "correlation of anomalies": atlas.anomalies,
     "ensemble spread": atlas.spreads,
     "correlation of members": accounts.members,
-    "how far to trust it": lambda digests: chain(accounts.doubts(digests), atlas.layers(digests)),
+    "water balance": trust.water_balance,
+    "how far to trust it": trust.doubts,
 }
 
 
@@ -120,7 +121,7 @@ def _examine(
             "Check its coordinate system, and that longitude comes before latitude."
         )
     return _Findings(
-        digests=[digest(footprint, land, list(atlas.LAYERS)) for footprint in footprints],
+        digests=[digest(footprint, land, trust.layers_of(footprint.source)) for footprint in footprints],
         regions=regions,
         catchments=score_catchments(regions) if regions else None,
         towers=score_towers(sources, store) if store else None,
@@ -165,7 +166,7 @@ def _sections(findings: Mapping[str, _Findings]) -> Iterator[Section]:
             yield Section(f"{target}: regions", region_report.regions(found.regions), simulated)
         if found.catchments:
             scores = region_report.water_balance(found.catchments, found.regions[0].shapes)
-            yield Section(f"{target}: against the water balance of catchments", scores, simulated)
+            yield Section(f"{target}: at catchments", scores, simulated)
         if found.towers:
             yield Section(f"{target}: at towers", tower_report.at_towers(found.towers), found.towers.simulated)
 

@@ -37,21 +37,42 @@ def write_product(
     targets=("ET",),
     tile=2,
     masked=1,
+    water=None,
+    causes=None,
 ):
-    """`members` are `(member, time, lat, lon)` from the south-west `corner`, and NaN in every month on water."""
+    """`members` are `(member, time, lat, lon)` from the south-west `corner`, and NaN in every month on water.
+
+    `water` holds terms of the water balance by name. `causes` flags cells as put outside by TA (1) or by P (2).
+    """
     count, months, *shape = members.shape
     lat, lon = (centres(edge, size, spacing) for edge, size in zip(corner, shape, strict=True))
     first, end = (np.datetime64(start, "M") + np.array([0, months])).astype("datetime64[s]")
     land = np.isfinite(members).any(axis=(0, 1))
-    layout = Layout(("monthly",), targets, count, first, end, lat, lon, spacing, tile, {}, 0)
+    layout = Layout(
+        ("monthly",),
+        targets,
+        count,
+        first,
+        end,
+        lat,
+        lon,
+        spacing,
+        tile,
+        {},
+        0,
+        inputs=("TA", "P"),
+        water_terms=bool(water),
+    )
     tiles = land_tiles(land, tile)
     product, facts = (
         Product(path),
         {**storage.stamp("product", simulated=True), "land_mask": masked, "model": "made", "features": "none"},
     )
+    facts["water_balance"] = "conserved" if water else "unconstrained"
     product.claim(layout, tiles, {"groups": ["monthly"]}, facts, 1)
     mad = np.median(np.abs(members - np.median(members, axis=0)), axis=0)
     fields = {"coverage": np.isfinite(members[0]) * coverage, "land_fraction": fraction, "extrapolated": 0}
+    fields |= {**(water or {}), "limiting_input": 0 if causes is None else causes}
     for target in targets:
         fields |= {target: members.mean(axis=0), f"{target}_mad": mad, f"{target}_members": members}
     for name, array in product.arrays("monthly").items():
