@@ -55,7 +55,8 @@ class Calibration:
         def without(group: int | None) -> Intervals:
             found: Intervals = {scale: {} for scale in _scales(setup)}
             for (scale, target), sites in samples.items():
-                if interval := intervals.calibrate([pairs for site, pairs in sites.items() if group_of[site] != group]):
+                others = [pairs for site, pairs in sites.items() if group_of[site] != group]
+                if interval := intervals.calibrate(others, target):
                     found[scale][target] = interval
             return found
 
