@@ -23,6 +23,11 @@ class _Groups(NamedTuple):
         return _Groups(self.keys[keep], self.means[:, keep], self.counts[keep])
 
 
+def name_of_step(step: str) -> str:
+    """A time step in words, such as hourly or 8-day."""
+    return {"30min": "half-hourly", "1h": "hourly", **_PERIOD_NAMES}[step]
+
+
 def at_scales(
     first: int, observed: np.ndarray, predicted: np.ndarray, step: str, *, day_share: float = 0.5
 ) -> dict[str, np.ndarray]:
@@ -66,7 +71,7 @@ def at_periods(
     A day needs `day_share` of its steps, and a longer period half its days.
     """
     index, pairs = _valid(first, observed, predicted)
-    found = {_PERIOD_NAMES.get(step, "hourly" if step == "1h" else "half-hourly"): (index, pairs)}
+    found = {name_of_step(step): (index, pairs)}
     if timeaxis.is_subdaily(step):
         found["daily"] = index, pairs = _days(index, pairs, step, day_share)
     for longer in ("8D", "16D", "1MS") if "daily" in found else ():

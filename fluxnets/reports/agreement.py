@@ -49,7 +49,7 @@ def in_extremes(cohort: Cohort) -> Iterator[Block]:
     if sums.empty:
         return
     lacking = [
-        f" The towers had no {name} when the run was scored, so {kind} is left out."
+        f" No {name} is at hand for these towers, so {kind} is left out."
         for kind, name in EXTREMES.items()
         if kind not in set(sums["condition"])
     ]

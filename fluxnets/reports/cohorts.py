@@ -11,17 +11,24 @@ import pandas as pd
 
 from fluxnets.evaluation import bootstrap
 from fluxnets.evaluation.metrics import compare
+from fluxnets.evaluation.scales import name_of_step
 from fluxnets.evaluation.scores import METRICS
-from fluxnets.reports.records import Record, read_site_table
+from fluxnets.reports.records import Exposure, Record, RunRecord, numbered, read_site_table
 from fluxnets.training.folds import neighbourhoods
 
 SPATIAL = "spatial"
 _DIFFERENCES = ("difference", "low", "high", "sites", "neighbourhoods", "a_better_at")
+_WHERE: dict[Exposure, str] = {
+    "unseen": "at unseen sites",
+    "seen": "at seen sites",
+    "learnt": "at learnt sites",
+    "unknown": "at unmarked sites",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Runs of one target, time step and kind of split, all simulated or none, and the `sites` that all of them have."""
+    """Records of one target, time step and exposure, all simulated or none, and the `sites` that all of them have."""
 
     target: str
     name: str
@@ -30,7 +37,7 @@ class Cohort:
 
     @property
     def simulated(self) -> bool:
-        return self.records[0].run.simulated
+        return self.records[0].simulated
 
     @cached_property
     def scales(self) -> list[str]:
@@ -48,7 +55,7 @@ class Cohort:
     @cached_property
     def distance(self) -> float:
         """The degrees within which towers count as neighbours."""
-        return max(record.config["split"]["distance"] for record in self.records)
+        return max(record.neighbour_distance for record in self.records)
 
     @cached_property
     def site_scores(self) -> dict[str, pd.DataFrame]:
@@ -121,7 +128,7 @@ class Cohort:
 
     def _top_scores(self, record: Record) -> pd.DataFrame | None:
         """The scores of a run's best trials, unless they were made with another day share than this report's."""
-        if not record.run.top_scores.exists() or has_other_day_share(record):
+        if not isinstance(record, RunRecord) or not record.run.top_scores.exists() or has_lost_its_band(record):
             return None
         return self._rows(read_site_table(record.run.top_scores, "target"))
 
@@ -143,31 +150,52 @@ def _resampled(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return bootstrap.resampled_nse(values[0], values[1], weights)
 
 
-def has_other_day_share(record: Record) -> bool:
+def has_lost_its_band(record: Record) -> bool:
+    """Whether it has scores of other trials, but made with another day share than this report's."""
+    if not isinstance(record, RunRecord) or not record.run.top_scores.exists():
+        return False
     return record.day_share != record.config["day_share"]
 
 
 def _kind(record: Record) -> tuple:
-    return record.step, record.run.simulated, record.saw_its_sites
+    return record.step, record.simulated, record.exposure
 
 
 def form_cohorts(records: Sequence[Record]) -> list[Cohort]:
-    """For each target, a run joins the first cohort of its kind that shares a site with it."""
+    """For each target, a record joins the first cohort of its kind that shares a site with it."""
     cohorts = []
     for target in dict.fromkeys(target for record in records for target in record.site_means):
         groups: list[tuple[list[Record], set[str]]] = []
         for record in (record for record in records if target in record.site_means):
-            own = set(record.site_means[target].index)
+            sites = set(record.site_means[target].index)
             for members, common in groups:
-                if _kind(members[0]) == _kind(record) and common & own:
+                if _kind(members[0]) == _kind(record) and common & sites:
                     members.append(record)
-                    common.intersection_update(own)
+                    common.intersection_update(sites)
                     break
             else:
-                groups.append(([record], own))
-        by_split = len(groups) == len({members[0].saw_its_sites for members, _ in groups})
-        for number, (members, common) in enumerate(groups, 1):
-            part = f"at {'seen' if members[0].saw_its_sites else 'unseen'} sites" if by_split else f"group {number}"
-            name = f"{target}, {part}" if len(groups) > 1 else target
+                groups.append(([record], sites))
+        names = _names(target, [members for members, _ in groups])
+        for name, (members, common) in zip(names, groups, strict=True):
             cohorts.append(Cohort(target, name, members, sorted(common)))
     return cohorts
+
+
+def _names(target: str, groups: Sequence[list[Record]]) -> list[str]:
+    """Each group by the step and the exposure that set it apart. Runs of one step each are set apart by number."""
+    leads = [members[0] for members in groups]
+    only_plain_runs = all(
+        isinstance(record, RunRecord) and len(record.run.steps) == 1 for record in itertools.chain(*groups)
+    )
+    if only_plain_runs and len({lead.exposure for lead in leads}) < len(leads):
+        return [f"{target}, group {number}" for number in range(1, len(groups) + 1)]
+    stems, names = [], []
+    for lead in leads:
+        words = [target]
+        if any(other.step != lead.step for other in leads) and not only_plain_runs:
+            words.append(name_of_step(lead.step))
+        if any(other.exposure != lead.exposure for other in leads):
+            words.append(_WHERE[lead.exposure])
+        stems.append(", ".join(words))
+        names.append(numbered(stems[-1], stems.count(stems[-1])))
+    return names

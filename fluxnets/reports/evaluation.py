@@ -1,4 +1,4 @@
-"""`fluxnets evaluate`: score tables and a report for one run or several."""
+"""`fluxnets evaluate`: score tables and a report for runs, and for the output of `predict`."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -7,14 +7,16 @@ from pathlib import Path
 import pandas as pd
 
 from fluxnets import storage
-from fluxnets.errors import UserError
+from fluxnets.errors import UserError, listing
 from fluxnets.evaluation.scores import medians
 from fluxnets.reports import agreement, provenance, series, skill, unseen
 from fluxnets.reports.cohorts import form_cohorts
+from fluxnets.reports.coverage import interval_coverage
 from fluxnets.reports.differences import between_runs
 from fluxnets.reports.error_space import error_space
 from fluxnets.reports.page import Section, write_page
-from fluxnets.reports.records import Record, read_records
+from fluxnets.reports.predictions import PredictionRecord, read_predictions
+from fluxnets.reports.records import Record, RunRecord, read_records, score_records
 from fluxnets.runs.folder import Run
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ _COMPARISONS = {
     "plant functional types": skill.by_pft,
     "from days to months": agreement.by_period,
     "extremes": agreement.in_extremes,
+    "prediction intervals": interval_coverage,
     "time series": series.site_series,
 }
 
@@ -36,63 +39,151 @@ def evaluate(
     day_share: float | None = None,
     towers: str | Path | None = None,
 ) -> pd.DataFrame:
-    """Score the out-of-fold predictions of `runs` at every scale, and return the medians over sites.
+    """Score predictions at every scale, and return the medians over sites.
+
+    `runs` are finished runs and sweeps, whose out-of-fold predictions are scored, and stores that `predict` wrote.
+    A store's mean over members is scored against the tower store `towers`, by default the one that it was made for.
+    `day_share` is the share of a day's steps that must be valid; by default each run's own.
 
     `site_scores.csv`, `medians.csv`, `report.html` and its `report_files/` go to `out`: by default `evaluation/` in a
-    single run or sweep, or in the working folder for several. The medians are over each run's own sites, whereas the
-    report compares runs on common sites. `day_share` is the share of a day's steps that must be valid; by default
-    each run's own.
+    single run or sweep, `<name>_evaluation/` beside a single store, or `evaluation/` in the working folder for several.
+    The medians are over each run's own sites, whereas the report compares runs on common sites.
     """
-    paths = storage.as_paths(runs)
-    opened = list({run.path.resolve(): run for path in paths for run in Run.all_finished(path)}.values())
-    if not opened:
-        raise UserError("Give at least one run folder to evaluate.")
+    paths = [_run_in_place_of(path) for path in storage.as_paths(runs)]
+    if not paths:
+        raise UserError("Give at least one run folder, or one store that `fluxnets predict` wrote, to evaluate.")
     if day_share is not None and not 0 < day_share <= 1:
         raise UserError(f"The day share must be above 0 and at most 1, not {day_share}.")
-    folder = storage.as_path(out or Path(paths[0] if len(paths) == 1 else ".") / "evaluation")
+    stores = {path.resolve(): path for path in paths if _is_store(path)}
+    opened = {run.path.resolve(): run for path in paths if not _is_store(path) for run in Run.all_finished(path)}
+    if towers is not None and not stores:
+        raise UserError(
+            "--towers is for the output of `fluxnets predict`; a run is scored against the observations that it keeps. "
+            "Leave --towers out, or first predict those towers with the run."
+        )
+    folder = storage.as_path(out) if out else _default_folder(paths)
+    if any(_is_store(parent) for parent in (folder.resolve(), *folder.resolve().parents)):
+        raise UserError(f"{folder} would lie inside a store. Choose another folder with --out.")
+
+    of_runs = read_records(list(opened.values()), day_share)
+    of_stores = read_predictions(list(stores.values()), storage.as_path(towers) if towers else None, day_share)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot make the folder {folder}: {error.strerror}. Choose another with --out.") from error
-    records = read_records(opened, day_share)
-    per_site: list[pd.DataFrame] = []
-    summary: list[pd.DataFrame] = []
-    for record in records:
-        run, scores = record.run, record.scores
-        label = {"run": str(run.path), **({"data": "simulated"} if run.simulated else {})}
-        for tables, table in ((per_site, scores), (summary, medians(scores))):
-            tables.append(pd.concat([pd.DataFrame(label, index=table.index), table], axis=1))
-    result = pd.concat(summary, ignore_index=True)
-    storage.write_table(folder / "site_scores.csv", pd.concat(per_site))
+    for record in of_stores:
+        if learnt := record.marked("yes"):
+            log.warning(
+                "%s: scores are no test at the sites that the run learnt from: %s", record.path, listing(learnt)
+            )
+
+    site_scores, result = _tables(of_runs, of_stores)
+    storage.write_table(folder / "site_scores.csv", site_scores)
     storage.write_table(folder / "medians.csv", result)
-    write_page(folder / "report.html", "Cross-validation at the towers", _sections(records))
+    title = "Predictions at the towers" if of_stores else "Cross-validation at the towers"
+    write_page(folder / "report.html", title, _sections(of_runs, of_stores))
     log.info("The report is %s", folder / "report.html")
     return result
 
 
-def _sections(records: Sequence[Record]) -> Iterator[Section]:
-    simulated = any(record.run.simulated for record in records)
-    cohorts = form_cohorts(records)
-    groups = [
-        f"{cohort.name} holds {'; '.join(record.label for record in cohort.records)}."
-        for cohort in cohorts
-        if cohort.name != cohort.target
-    ]
-    if groups:
-        groups.insert(
-            0,
-            "Runs are set apart if they differ in step, split or being simulated, or share no site.",
-        )
-    yield Section("Runs", [*provenance.runs_and_splits(records), *groups], simulated)
+def _is_store(path: Path) -> bool:
+    return (path / ".zgroup").exists()
+
+
+def _run_in_place_of(path: Path) -> Path:
+    """The run, if `path` is its own out-of-fold predictions at one of its steps; else `path`."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist, so it is not a run folder or a store of predictions. Check the path.")
+    if not _is_store(path):
+        return path
+    for folder in (*path.parents[:2], *path.resolve().parents[:2]):
+        run = Run(folder)
+        is_a_run = run.manifest_file.exists() and not run.setups
+        if is_a_run and path.resolve() in [run.at(step).predictions.resolve() for step in run.steps]:
+            log.info("%s holds out-of-fold predictions, so their run is evaluated", path)
+            return folder
+    return path
+
+
+def _default_folder(paths: Sequence[Path]) -> Path:
+    if len(paths) > 1:
+        return Path("evaluation")
+    if _is_store(paths[0]):
+        store = paths[0].resolve()
+        return store.with_name(f"{store.stem}_evaluation")
+    return paths[0] / "evaluation"
+
+
+def _tables(of_runs: Sequence[RunRecord], of_stores: Sequence[PredictionRecord]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scores by site, and their medians. Columns that only some inputs need are left out without those."""
+    records = [*of_runs, *of_stores]
+    site_tables, median_tables = [], []
+    for record, scores in zip(records, score_records(records), strict=True):
+        site_tables.append(_site_table(record, scores))
+        if isinstance(record, PredictionRecord):
+            subsets = {"all" if part.exposure == "unknown" else part.exposure: part for part in (record, *record.parts)}
+            median_tables += [_median_table(part, subset) for subset, part in subsets.items()]
+        else:
+            median_tables.append(_median_table(record, "all"))
+
+    unneeded = []
+    if not any(record.simulated for record in records):
+        unneeded.append("data")
+    if not any(len(record.run.steps) > 1 for record in of_runs):
+        unneeded.append("step")
+    if not of_stores:
+        unneeded += ["subset", "learnt", "covered"]
+    by_site = pd.concat(site_tables, ignore_index=True).drop(columns=unneeded, errors="ignore")
+    return by_site, pd.concat(median_tables, ignore_index=True).drop(columns=unneeded, errors="ignore")
+
+
+def _site_table(record: Record, scores: pd.DataFrame) -> pd.DataFrame:
+    if isinstance(record, PredictionRecord):
+        learnt = record.learnt
+    else:
+        learnt = pd.Series("yes" if record.exposure == "seen" else "no", record.sites.index)
+    table = scores.assign(learnt=scores["site"].map(learnt))
+    return _labelled(_with_coverage(table, record.coverage().drop(columns="n")), record)
+
+
+def _median_table(record: Record, subset: str) -> pd.DataFrame:
+    # The interval's promise is about the mean over sites, so that stands here in place of a median.
+    coverage = record.coverage().groupby("target", as_index=False)["covered"].mean()
+    table = _with_coverage(medians(record.scores), coverage)
+    table.insert(0, "subset", subset)
+    return _labelled(table, record)
+
+
+def _with_coverage(scores: pd.DataFrame, coverage: pd.DataFrame) -> pd.DataFrame:
+    """With `covered` in the rows of the finest scale, matched by the other columns of `coverage`."""
+    coverage = coverage.assign(scale=scores["scale"].iloc[0])
+    return scores.merge(coverage, how="left", on=list(coverage.columns.drop("covered")))
+
+
+def _labelled(table: pd.DataFrame, record: Record) -> pd.DataFrame:
+    labels = {"run": str(record.path), "data": "simulated" if record.simulated else None, "step": record.step}
+    return pd.concat([pd.DataFrame(labels, index=table.index), table], axis=1)
+
+
+def _sections(of_runs: Sequence[RunRecord], of_stores: Sequence[PredictionRecord]) -> Iterator[Section]:
+    records = [*of_runs, *of_stores]
+    if of_runs:
+        yield Section("Runs", provenance.runs_and_splits(of_runs), any(record.simulated for record in of_runs))
+    if of_stores:
+        yield Section("Predictions", provenance.predictions(of_stores), any(record.simulated for record in of_stores))
+    simulated = any(record.simulated for record in records)
+    cohorts = form_cohorts([*of_runs, *(part for record in of_stores for part in record.parts)])
+    yield Section("What is compared", provenance.groups(cohorts), simulated)
     for cohort in cohorts:
         for title, blocks in _COMPARISONS.items():
             if cohort.sites:
                 yield Section(f"{cohort.name}: {title}", blocks(cohort), cohort.simulated)
     for target in dict.fromkeys(cohort.target for cohort in cohorts):
-        if pairs := unseen.twins(records, target):
-            yield Section(f"{target}: the cost of an unseen site", unseen.remainder(pairs, target), simulated)
-    for kind in dict.fromkeys(record.run.simulated for record in records):
-        own = [record for record in records if record.run.simulated == kind]
-        yield Section("Learning curves", series.learning_curves(own), kind)
-        yield Section("Sites", provenance.sites_used(own), kind)
-        yield Section("Citations", provenance.citations(own), kind)
+        for name, pairs in unseen.twins(of_runs, target).items():
+            yield Section(f"{name}: the cost of an unseen site", unseen.remainder(pairs, target, name), simulated)
+    for is_simulated in dict.fromkeys(record.simulated for record in records):
+        alike = [record for record in records if record.simulated == is_simulated]
+        runs = [record for record in of_runs if record.simulated == is_simulated]
+        yield Section("Learning curves", series.learning_curves(runs), is_simulated)
+        yield Section("Sites", provenance.sites_used(alike), is_simulated)
+        yield Section("Citations", provenance.citations(alike), is_simulated)

@@ -1,6 +1,7 @@
-"""What the scores rest on: the runs and their splits, the sites, and whom to cite."""
+"""What the scores rest on: the runs and their splits, the predictions, the sites, and whom to cite."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,14 @@ from matplotlib.figure import Figure
 
 from fluxnets import timeaxis
 from fluxnets.errors import listing
+from fluxnets.evaluation.learnt import SAME_TOWER_KM
+from fluxnets.evaluation.scales import name_of_step
+from fluxnets.reports.cohorts import Cohort
 from fluxnets.reports.drawing import look, new_figure
 from fluxnets.reports.page import Block, Caution, Chart, Table
-from fluxnets.reports.records import LONGEST_LABEL, OTHER_PFT, Record, held_out, read_site_table
+from fluxnets.reports.predictions import NEIGHBOURS, PredictionRecord
+from fluxnets.reports.records import LONGEST_LABEL, OTHER_PFT, Record, RunRecord, held_out
+from fluxnets.training.stores import SAME_PLACE_DEGREES
 from fluxnets.variables import PFTS
 
 _HOURS_A_MONTH = 24 * np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
@@ -18,9 +24,12 @@ _UNFOLDED_RUNS = 6
 _FEWEST_HOURS = 7 * 24  # of a calendar month, over all years
 
 
-def runs_and_splits(records: Sequence[Record]) -> Iterator[Block]:
-    table = pd.DataFrame(_describe(record) for record in records)
-    labels = np.array([record.label for record in records])
+def runs_and_splits(records: Sequence[RunRecord]) -> Iterator[Block]:
+    by_run: dict[Path, list[RunRecord]] = {}
+    for record in records:
+        by_run.setdefault(record.path, []).append(record)
+    table = pd.DataFrame(_describe(steps) for steps in by_run.values())
+    labels = np.array([steps[0].label for steps in by_run.values()])
     if (in_time := table["held out"] != "sites").any():
         yield Caution(
             f"{'At seen sites' if not in_time.all() else 'All runs'}: the split holds out years or steps, "
@@ -29,6 +38,12 @@ def runs_and_splits(records: Sequence[Record]) -> Iterator[Block]:
         )
     else:
         yield "Whole sites are held out: every prediction comes from a model that did not learn from that site."
+    if (two_steps := pd.Series([len(steps) > 1 for steps in by_run.values()])).any():
+        yield (
+            f"{_which(labels, two_steps)}: one model learnt from two tower stores, and is scored on each at that "
+            "store's step. A site in both stores lies in one fold. The daily scale of the finer store is the mean of "
+            "a day's valid steps, so its scores differ from those on the daily store."
+        )
     if (shared := table["search"].str.contains("shared")).any():
         yield Caution(
             f"{_which(labels, shared)}: one search, on the first fold, chose the settings for all folds. It saw other "
@@ -51,7 +66,10 @@ def _which(labels: np.ndarray, chosen: pd.Series) -> str:
     return "All runs" if chosen.all() else "; ".join(labels[chosen.to_numpy()])
 
 
-def _describe(record: Record) -> dict[str, object]:
+def _describe(steps: Sequence[RunRecord]) -> dict[str, object]:
+    """One run, given its record at each step."""
+    record = steps[0]
+    site_counts = [len(one.sites) for one in steps]
     run, method = record.run, record.config["split"]["method"]
     search = "none"
     if (trials := run.path / "trials.csv").exists():
@@ -61,8 +79,8 @@ def _describe(record: Record) -> dict[str, object]:
         "model": record.model,
         "features": "+".join(record.config["features"]),
         "targets": ", ".join(record.site_means),
-        "step": record.step,
-        "sites": len(record.sites),
+        "step": ", ".join(one.step for one in steps),
+        "sites": site_counts[0] if len(steps) == 1 else ", ".join(map(str, site_counts)),
         "split": f"{method}, {run.manifest['folds']} folds",
         "held out": held_out(run),
         "search": search,
@@ -72,16 +90,65 @@ def _describe(record: Record) -> dict[str, object]:
     }
 
 
-def sites_used(records: Sequence[Record]) -> Iterator[Block]:
-    rows, seen = [], set()
+def predictions(records: Sequence[PredictionRecord]) -> Iterator[Block]:
+    yield (
+        "The mean of the ensemble's members is scored against the towers' fluxes, which are read as in training. "
+        f"A site counts as learnt if the run was trained on a tower of that name, or within {SAME_TOWER_KM:g} km."
+    )
+    rows = []
     for record in records:
-        for site, facts in record.sites.drop(columns="citation").iterrows():
-            if (key := (site, facts["lat"], facts["lon"])) not in seen:
-                seen.add(key)
-                rows.append({"site": site, **facts, **_climate(record, str(site))})
-    table = pd.DataFrame(rows)
+        is_marked, learnt = not record.marked("unknown"), record.marked("yes")
+        if not is_marked:
+            yield Caution(
+                f"{record.path} does not say which sites its run learnt from. Scores at such sites flatter the model. "
+                "Run `fluxnets predict` again to have them marked."
+            )
+        elif learnt:
+            yield Caution(
+                f"{record.model} learnt from {len(learnt)} of its {len(record.sites)} sites: {listing(learnt, 40)}. "
+                "Scores there flatter the model, and do not show skill at new places."
+            )
+        if neighbours := record.unseen_neighbours():
+            yield Caution(
+                f"{record.model} learnt from towers within {NEIGHBOURS:g}° of {listing(neighbours, 40)}. These count "
+                "as unseen, but share their weather with a training site."
+            )
+        rows.append(
+            {
+                "model": record.model,
+                "features": record.features,
+                "targets": ", ".join(record.site_means),
+                "step": record.step,
+                "members": record.predictions.sizes["member"],
+                "sites": len(record.sites),
+                "learnt": len(learnt) if is_marked else None,
+                "worst flag": str(record.max_flag),
+                "day share": f"{record.day_share:g}",
+                "data": "simulated" if record.simulated else "observed",
+                "store": str(record.path),
+                "towers": str(record.towers.path),
+                "run": record.attrs.get("run"),
+            }
+        )
+    table = pd.DataFrame(rows).astype({"learnt": "Int64"})
+    yield Table("predictions", "The predictions in this report.", table)
+
+
+def groups(cohorts: Sequence[Cohort]) -> Iterator[Block]:
+    named = [cohort for cohort in cohorts if cohort.name != cohort.target]
+    if named:
+        yield (
+            "Results are set apart if they differ in step, in what the model knew of the sites or in being simulated, "
+            "or if they share no site."
+        )
+    for cohort in named:
+        yield f"“{cohort.name}” holds {'; '.join(record.label for record in cohort.records)}."
+
+
+def sites_used(records: Sequence[Record]) -> Iterator[Block]:
+    table = _site_table(records)
     caption = (
-        f"The {len(table)} sites that any run used. Climate is from the mean of each calendar month, over the steps "
+        f"The {len(table)} sites that are scored. Climate is from the mean of each calendar month, over the steps "
         "that have a value."
     )
     if lacking := int(table[["temperature", "precipitation"]].isna().any(axis=1).sum()):
@@ -91,6 +158,31 @@ def sites_used(records: Sequence[Record]) -> Iterator[Block]:
     whole = {name: table[name].round().astype("Int64") for name in ("elevation", "precipitation")}
     yield Table("sites", caption, table, table.assign(**whole), folded="The sites as a table")
     yield from _left_out(records)
+
+
+def _site_table(records: Sequence[Record]) -> pd.DataFrame:
+    """A row for each tower, with the steps at which it is scored if the records differ in theirs."""
+    rows: list[dict] = []
+    for record in records:
+        for site, facts in record.sites.drop(columns="citation").iterrows():
+            row = next((row for row in rows if row["site"] == site and _lies_at(row, facts)), None)
+            if row is None:
+                row = {"site": site, **facts, "temperature": np.nan, "precipitation": np.nan, "steps": []}
+                rows.append(row)
+            if record.step not in row["steps"]:
+                row["steps"].append(record.step)
+                for name, value in _climate(record, str(site)).items():
+                    if np.isnan(row[name]):
+                        row[name] = value
+    table = pd.DataFrame(rows)
+    if len({record.step for record in records}) == 1:
+        return table.drop(columns="steps")
+    return table.assign(steps=table["steps"].map(", ".join))
+
+
+def _lies_at(row: dict, facts: pd.Series) -> bool:
+    """Two stores may round one tower's position differently."""
+    return bool(np.allclose([row["lat"], row["lon"]], [facts["lat"], facts["lon"]], rtol=0, atol=SAME_PLACE_DEGREES))
 
 
 def _climate(record: Record, site: str) -> dict[str, float]:
@@ -126,13 +218,12 @@ def _draw_sites(table: pd.DataFrame) -> Figure:
 
 def _left_out(records: Sequence[Record]) -> Iterator[Block]:
     runs_of: dict[tuple[str, str], list[str]] = {}
+    has_several_steps = len({record.step for record in records}) > 1
     for record in records:
-        table = read_site_table(record.run.path / "sites.csv", "left_out")
-        reasons = dict(zip(table["site"], table["left_out"], strict=True))
-        for site, reason in (reasons | dict.fromkeys(record.config["sites"]["exclude"], "in sites.exclude")).items():
-            if reason:
-                runs_of.setdefault((site, reason), []).append(record.label)
-    if any(record.config["sites"]["include"] for record in records):
+        label = f"{record.label} ({name_of_step(record.step)})" if has_several_steps else record.label
+        for site, reason in record.left_out().items():
+            runs_of.setdefault((site, reason), []).append(label)
+    if any(isinstance(record, RunRecord) and record.config["sites"]["include"] for record in records):
         yield "Sites were chosen by hand with sites.include. Those not chosen are not listed."
     if not runs_of:
         yield "No site was left out."

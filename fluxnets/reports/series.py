@@ -13,7 +13,7 @@ from fluxnets import progress, timeaxis
 from fluxnets.reports.cohorts import Cohort
 from fluxnets.reports.drawing import look, new_figure, panels, short, unit_of
 from fluxnets.reports.page import Block, Chart
-from fluxnets.reports.records import Record, Steps, shared_steps
+from fluxnets.reports.records import Record, RunRecord, Steps, shared_steps
 
 _SITES_A_SHEET, _MOST_RUNS, _MOST_POINTS = 12, 3, 400
 _PERIODS = {"1D": "daily", "8D": "8-day", "16D": "16-day", "1MS": "monthly"}
@@ -54,7 +54,7 @@ def _colour(cohort: Cohort, record: Record) -> str:
 
 
 def _draw_site(axis: Axes, cohort: Cohort, records: Sequence[Record], site: str) -> None:
-    present = [record for record in records if site in record.sites.index]
+    present = [record for record in records if site in record.site_means[cohort.target].index]
     steps = shared_steps(present, cohort.target, site)
     title = f"{short(site, 24)} ({present[0].sites.at[site, 'pft']})"
     if not len(steps.numbers):
@@ -85,8 +85,11 @@ def period_means(steps: Steps, step: str) -> tuple[str, np.ndarray, np.ndarray]:
     return period, timeaxis.edges(index[0], index[-1], period), sums / np.where(counts, counts, np.nan)
 
 
-def learning_curves(records: Sequence[Record]) -> Iterator[Block]:
-    by_model: dict[str, dict[Record, list[pd.DataFrame]]] = {}
+def learning_curves(records: Sequence[RunRecord]) -> Iterator[Block]:
+    records = [
+        record for record in records if record.step == record.run.steps[0]
+    ]  # one fit serves all of a run's steps
+    by_model: dict[str, dict[RunRecord, list[pd.DataFrame]]] = {}
     for record in records:
         files = (record.run.log(fold) for fold in range(record.run.manifest["folds"]))
         if logs := [log for file in files if file.exists() and len(log := pd.read_csv(file))]:

@@ -8,11 +8,18 @@ from matplotlib.figure import Figure
 
 from fluxnets.errors import listing
 from fluxnets.evaluation.scores import METRICS
-from fluxnets.reports.cohorts import SPATIAL, Cohort, has_other_day_share
+from fluxnets.reports.cohorts import SPATIAL, Cohort, has_lost_its_band
 from fluxnets.reports.drawing import look, new_figure, panels, short, unit_of, wrapped
 from fluxnets.reports.page import Block, Caution, Chart, Table
-from fluxnets.reports.records import OTHER_PFT
+from fluxnets.reports.records import OTHER_PFT, Exposure
 from fluxnets.variables import PFTS
+
+_SCORED_ON: dict[Exposure, str] = {
+    "unseen": "on data that the model did not learn from",
+    "seen": "on data that the model did not learn from",
+    "learnt": "here at sites that the model learnt from",
+    "unknown": "whether or not the model learnt from it",
+}
 
 
 def by_scale(cohort: Cohort) -> Iterator[Block]:
@@ -20,9 +27,10 @@ def by_scale(cohort: Cohort) -> Iterator[Block]:
     which = f"the {len(cohort.sites)} sites that these {len(records)} runs have in common"
     yield (
         "The Nash–Sutcliffe efficiency (NSE) is 1 for a perfect model and 0 for one as good as the observed mean. "
-        f"It is found per site, on data that the model did not learn from, and the median is taken over "
+        f"It is found per site, {_SCORED_ON[records[0].exposure]}, and the median is taken over "
         f"{which if len(records) > 1 else f'the {len(cohort.sites)} sites'}. A site too short for a scale is left out "
-        "of that scale. The spatial NSE is one value across the sites' means."
+        "of that scale. The spatial NSE is one value across the sites' means. The Kling–Gupta efficiency (KGE) joins "
+        "correlation, variability and bias; it is 1 for a perfect model too."
     )
     if dropped := sorted(set(cohort.site_scores[cohort.scales[0]].index) - set(cohort.sites)):
         yield Caution(
@@ -31,7 +39,7 @@ def by_scale(cohort: Cohort) -> Iterator[Block]:
         )
     if uneven := int((cohort.site_scores[cohort.scales[0]].loc[cohort.sites, "n"].nunique(axis=1) > 1).sum()):
         yield f"At {uneven} of these sites the runs differ in their valid steps. Each run is scored on its own."
-    if unbanded := [r.label for r in records if r.run.top_scores.exists() and has_other_day_share(r)]:
+    if unbanded := [r.label for r in records if has_lost_its_band(r)]:
         yield Caution(
             f"No band is drawn for {listing(unbanded, 4)}: the other trials were scored during training, with another "
             "day share. Evaluate without a day share to see it."

@@ -8,27 +8,35 @@ import pandas as pd
 from fluxnets import timeaxis
 from fluxnets.evaluation.annual import annual_sums
 from fluxnets.evaluation.metrics import compare
+from fluxnets.evaluation.scales import name_of_step
 from fluxnets.evaluation.scores import medians
 from fluxnets.reports.drawing import look, new_figure, pretty_unit, short, unit_of
 from fluxnets.reports.page import Block, Chart, Table
-from fluxnets.reports.records import Record, read_site_table
+from fluxnets.reports.records import RunRecord, read_site_table
 from fluxnets.variables import LEAST_NIGHT_SHARE, unit_of_sum
 
 _FEWEST_YEARS = 3  # for a correlation
 
 
-def twins(records: Sequence[Record], target: str) -> list[tuple[Record, Record]]:
-    """Runs that held out time, each with the first like run that held out sites."""
+def twins(records: Sequence[RunRecord], target: str) -> dict[str, list[tuple[RunRecord, RunRecord]]]:
+    """Runs that held out time, each with the first like run that held out sites: a list for each step, by its title."""
 
-    def likeness(record: Record) -> tuple:
-        return record.config["model"], record.config["features"], record.config["towers"], record.config["max_flag"]
+    def likeness(record: RunRecord) -> list:
+        return [record.step, *(record.config[key] for key in ("model", "features", "towers", "max_flag"))]
 
-    own = [record for record in records if target in record.site_means]
-    found = ((a, [b for b in own if a.saw_its_sites > b.saw_its_sites and likeness(a) == likeness(b)]) for a in own)
-    return [(seen, unseen[0]) for seen, unseen in found if unseen]
+    records = [record for record in records if target in record.site_means]
+    by_step: dict[str, list[tuple[RunRecord, RunRecord]]] = {}
+    for seen in records:
+        alike = [other for other in records if other.exposure == "unseen" and likeness(other) == likeness(seen)]
+        if seen.exposure == "seen" and alike:
+            by_step.setdefault(seen.step, []).append((seen, alike[0]))
+    if len(by_step) == 1:
+        (pairs,) = by_step.values()
+        return {target: pairs}
+    return {f"{target}, {name_of_step(step)}": pairs for step, pairs in by_step.items()}
 
 
-def remainder(pairs: Sequence[tuple[Record, Record]], target: str) -> Iterator[Block]:
+def remainder(pairs: Sequence[tuple[RunRecord, RunRecord]], target: str, name: str) -> Iterator[Block]:
     best_seen = min(
         (seen for seen, _ in pairs), key=lambda one: medians(one.scores).groupby("target")["rmse"].first()[target]
     )
@@ -47,7 +55,7 @@ def remainder(pairs: Sequence[tuple[Record, Record]], target: str) -> Iterator[B
         absolute_annual_bias=runs["annual_bias"].agg(lambda bias: bias.abs().mean()),
         median_annual_r=runs["annual_r"].agg(lambda r: r.dropna().median()),
     )
-    yield Table(f"{target} unseen", f"Means over sites. RMSE is in {unit_of(target)}.", summary.reset_index())
+    yield Table(f"{name} unseen", f"Means over sites. RMSE is in {unit_of(target)}.", summary.reset_index())
     model, features = summary["rmse_unseen"].fillna(np.inf).idxmin()
     best = runs.get_group((model, features)).sort_values("remainder")
     figure = new_figure(0.16 * len(best) + 0.8, 7.5)
@@ -57,12 +65,12 @@ def remainder(pairs: Sequence[tuple[Record, Record]], target: str) -> Iterator[B
     axis.set_yticks(range(len(best)), names)
     axis.set(xlabel=f"RMSE of {short(target)} ({unit_of(target)})", ylim=(-1, len(best)))
     figure.legend(loc="outside lower center", ncols=2)
-    yield Chart(f"{target} remainder", f"Each site's error under {model}, the best at unseen sites.", figure)
-    yield Table(f"{target} unseen sites", "Each site.", table, folded="Each site")
+    yield Chart(f"{name} remainder", f"Each site's error under {model}, the best at unseen sites.", figure)
+    yield Table(f"{name} unseen sites", "Each site.", table, folded="Each site")
 
 
-def _sites(seen: Record, unseen: Record, filler: Record, target: str) -> pd.DataFrame:
-    counts, rows = read_site_table(seen.run.path / "sites.csv").set_index("site"), []
+def _sites(seen: RunRecord, unseen: RunRecord, filler: RunRecord, target: str) -> pd.DataFrame:
+    counts, rows = read_site_table(seen.path / "sites.csv").set_index("site"), []
     has_nights = counts[f"night_{target}"] >= LEAST_NIGHT_SHARE * counts[f"n_{target}"]
     for site in seen.sites.index.intersection(unseen.sites.index):
         observed, near, far = seen.observed(target, site), seen.predicted(target, site), unseen.predicted(target, site)

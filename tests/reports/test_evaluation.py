@@ -154,3 +154,14 @@ def test_a_file_is_refused_as_the_folder(searched, tmp_path):
     (tmp_path / "out").touch()
     with pytest.raises(UserError, match="Choose another"):
         fluxnets.evaluate(searched, tmp_path / "out")
+
+
+def test_trials_scored_without_kge_keep_their_band(searched, tmp_path):
+    run = shutil.copytree(searched, tmp_path / "run")
+    for name in ("scores.csv", "top_scores.csv"):
+        pd.read_csv(run / name).drop(columns="kge").to_csv(run / name, index=False)
+    finest = cohorts(run)[0].medians.iloc[0]
+    assert finest["low"] < finest["high"]
+    assert finest["kge"] == pytest.approx(
+        pd.read_csv(searched / "scores.csv").query("target == 'ET' and scale == 'hourly'")["kge"].median()
+    )
