@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from fluxnets.evaluation.metrics import ROUNDING
+from fluxnets.evaluation.metrics import ABOUT_ZERO, ROUNDING, kling_gupta
 from fluxnets.evaluation.scales import at_periods
 
 SUMS = ["n", "o", "p", "oo", "pp", "op"]  # of the observed and the predicted values, and of their products
@@ -65,6 +65,7 @@ def statistics(sums: pd.DataFrame) -> pd.DataFrame:
             "rmse": squared_error**0.5,
             "bias": p - o,
             "r": r,
+            "kge": kling_gupta(r, nsd, p / o.where(o.abs() > ABOUT_ZERO * observed**0.5)),
             "nurmse": ((squared_error - (p - o) ** 2).clip(lower=0) / observed) ** 0.5,
             "nsd": nsd,
             "taylor_skill": 2 * (1 + r) / (nsd + 1 / nsd) ** 2,

@@ -1,7 +1,7 @@
 """How well one series matches another."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,10 +38,15 @@ def compare(observed: np.ndarray, predicted: np.ndarray) -> Metrics:
 
     observed_mean = observed.mean()
     if abs(observed_mean) > ABOUT_ZERO * observed_sd:
-        kge = 1 - math.hypot(r - 1, predicted_sd / observed_sd - 1, predicted.mean() / observed_mean - 1)
+        kge = kling_gupta(r, predicted_sd / observed_sd, float(predicted.mean() / observed_mean))
     else:
         kge = math.nan
     return Metrics(nse=1 - mse / observed_variance, rmse=math.sqrt(mse), bias=float(error.mean()), r=r, kge=kge)
+
+
+def kling_gupta(r: Any, sd_ratio: Any, mean_ratio: Any) -> Any:
+    """KGE from the correlation and the two ratios, predicted over observed. Each is a number, or an array of them."""
+    return 1 - ((r - 1) ** 2 + (sd_ratio - 1) ** 2 + (mean_ratio - 1) ** 2) ** 0.5
 
 
 def _centre(values: np.ndarray) -> tuple[np.ndarray, float]:

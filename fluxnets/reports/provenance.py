@@ -231,7 +231,7 @@ def _left_out(records: Sequence[Record]) -> Iterator[Block]:
     rows = [(*key, "all" if len(runs) == len(records) else "; ".join(runs)) for key, runs in sorted(runs_of.items())]
     table = pd.DataFrame(rows, columns=["site", "reason", "runs"])
     shown = table.groupby(["reason", "runs"])["site"].agg(", ".join).rename("sites").reset_index()
-    yield Table("left out", f"The {table['site'].nunique()} sites that were left out, and why.", table, shown)
+    yield Table("left out", f"The sites that were left out ({table['site'].nunique()}), and why.", table, shown)
 
 
 def citations(records: Sequence[Record]) -> Iterator[Block]:

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scores.continuous import pbias
+from scores.continuous import kge, pbias
 
 from fluxnets import timeaxis
 from fluxnets.evaluation import agreement
@@ -38,6 +38,7 @@ def test_the_statistics_follow_their_definitions(days):
     assert found["nurmse"] == pytest.approx(np.sqrt(1 + nsd**2 - 2 * nsd * r))
     assert found["taylor_skill"] == pytest.approx(4 * (1 + r) / ((nsd + 1 / nsd) ** 2 * 2))
     assert found["pbias"] == pytest.approx(float(pbias(*(pd.Series(a).to_xarray() for a in (p, o)))))
+    assert found["kge"] == pytest.approx(float(kge(*(pd.Series(a).to_xarray() for a in (p, o)))))
     assert found["cv_rmse"] == pytest.approx(100 * np.sqrt(np.mean((p - o) ** 2)) / o.mean())
 
 
@@ -62,5 +63,5 @@ def test_extremes_are_the_hottest_twentieth_and_the_dry_months(days):
 
 def test_undefined_statistics_are_missing():
     found = table(0, np.full(40, -2.1), np.linspace(0, 1, 40), {}).loc["daily", "all"]
-    assert found[["r2", "nse", "nsd", "pbias", "cv_rmse"]].isna().all()
+    assert found[["r2", "nse", "kge", "nsd", "pbias", "cv_rmse"]].isna().all()
     assert found["bias"] == pytest.approx(2.6)

@@ -132,3 +132,13 @@ def test_a_tower_is_known_by_its_name_or_its_place():
     training = [["DE-Tha", 51.0, 13.6], ["RU-Far", 60.0, 179.995]]
     assert list(learnt_marks(sites, training)) == ["yes", "yes", "no"]
     assert set(learnt_marks(sites, None)) == {"unknown"}
+
+
+def test_one_site_from_a_run_without_intervals(world, tmp_path, read_page):
+    changes = {"features": ["met"], "split": {"method": "random"}, "sites": {"include": SITES[:1]}}
+    run = fluxnets.train(quick("linear"), changes, towers=world.towers, run=tmp_path / "run")
+    towers = write_store(world, tmp_path / "one.zarr", [FLUXLESS], edit=without_the_last_flux)
+    table = fluxnets.evaluate(fluxnets.predict(run, towers, tmp_path / "p.zarr", device="cpu"))
+    assert set(table["target"]) == {"NEE"} and set(table["subset"]) == {"unseen"}
+    assert table["nse"].notna().any() and table["covered"].isna().all()
+    assert "No interval for linear (p), met." in read_page(tmp_path / "p_evaluation" / "report.html").text
