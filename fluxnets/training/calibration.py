@@ -41,7 +41,8 @@ class Calibration:
         """`predictions` give, for each step in turn, every site with its out-of-fold values `(time, target)`."""
         features, group_of = list(setup.survey.corpus.spec.climate), _groups(setup)
         samples: dict[tuple[str, str], dict[str, np.ndarray]] = defaultdict(dict)
-        step_of, climates = {}, {}
+        step_of: dict[tuple[str, str, str], str] = {}
+        climates = {}
         # Days come last and replace what a site's hours gave: they take in the nights, which hourly records may lack.
         for corpus, of_step in zip(setup.survey.corpus.by_step, predictions, strict=True):
             columns = [corpus.spec.names.index(name) for name in features]
