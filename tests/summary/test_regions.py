@@ -168,7 +168,7 @@ def test_degrees_without_a_coordinate_system_are_taken_with_a_caution(tmp_path, 
 def test_layers_points_and_lines(tmp_path):
     file, point = tmp_path / "s.gpkg", shapely.Point(1, 1)
     write_shapes(file, [point], layer="gauges", ID=["gauge"])
-    with pytest.raises(UserError, match="holds Point, but nothing with an area"):
+    with pytest.raises(UserError, match=r"nothing with an area \(Point\)"):
         read_shapes(file)
     write_shapes(file, [box(0, 0, 1, 1), point, None], layer="basins", ID=["basin", "outlet", "void"])
     assert read_shapes(file).names == ["basin"]
@@ -185,6 +185,7 @@ def test_layers_points_and_lines(tmp_path):
     ("name", "content", "message"),
     [
         ("s.geojson", "{", "cannot be read"),
+        ("s!.geojson", "{}", "Rename"),
         ("s.zip", "", "cannot be read"),
         ("s.shp", "", "cannot be read"),
         ("s.csv", "ID\n1", "ends in"),
@@ -236,3 +237,21 @@ def test_gleam_scores_as_it_does_on_the_catchments_own_cell_tables(shared, tmp_p
     scores = table(tmp_path, "region_scores").iloc[0]
     assert scores["n"] == count
     assert scores["rmse"] == pytest.approx(rmse, abs=3)
+
+
+def test_part_of_a_year_is_not_scored_and_spoils_no_other_score(tmp_path, caplog):
+    product = write_product(tmp_path / "p.zarr", noise(2, 7, 2, 2))
+    file = write_shapes(tmp_path / "s.gpkg", [box(10, 40, 11, 41)], ID=["a"], ET_WB=["500"])
+    fluxnets.summarise(product, tmp_path, regions=file)
+    assert list(table(tmp_path, "region_scores")["n"]) == [0]
+    grid = write_grid(tmp_path / "e.nc", "ET", np.ones((12, 2, 2)), "mm day-1", time=month_starts("2004-01", 12))
+    fluxnets.summarise(product, tmp_path, grid, regions=file)
+    np.testing.assert_allclose(table(tmp_path, "region_scores")["bias"], [np.nan, 366 - 500])
+    assert "p is not scored against ET_WB" in caplog.text
+
+
+def test_latent_heat_is_scored_as_water(tmp_path):
+    product = write_product(tmp_path / "p.zarr", np.full((2, 12, 2, 2), 50, np.float32), targets=("LE", "H"))
+    file = write_shapes(tmp_path / "s.gpkg", [box(10, 40, 11, 41)], ID=["a"], ET_WB=[500])
+    fluxnets.summarise(product, tmp_path, regions=file)
+    np.testing.assert_allclose(table(tmp_path, "region_scores")["bias"], [50 * 86400 * 366 / 2.45e6 - 500], 1e-5)

@@ -3,17 +3,19 @@ import pytest
 import xarray as xr
 
 import fluxnets
-from fluxnets.summary.cells import Cells, Overlap
+from fluxnets.summary.cells import Cells
 from fluxnets.summary.layers import Layers
 from fluxnets.summary.sources import OpenProduct
-from tests.summary.made import areas, centres, noise, table, write_product
+from tests.summary.made import areas, centres, month_starts, noise, table, write_grid, write_product
 
 
-def test_the_water_terms_are_reported_and_exported(tmp_path):
+def test_the_water_terms_are_reported_over_all_the_products_land_and_exported(tmp_path):
     members, surplus, supply = noise(2, 3, 4, 6), noise(3, 4, 6, seed=1), noise(3, 4, 6, seed=2) / 10
     rain = members.mean(axis=0) + surplus - supply - 0.25
     water = {"precipitation": rain, "supply": supply, "surplus": surplus, "storage_change": -0.25, "soil_water": 80}
-    fluxnets.summarise(write_product(tmp_path / "p.zarr", members, water=water, causes=np.arange(6) % 3), tmp_path)
+    product = write_product(tmp_path / "p.zarr", members, water=water, causes=np.arange(6) % 3)
+    smaller = write_grid(tmp_path / "e.nc", "ET", noise(3, 2, 3), "mm day-1", time=month_starts("2004-01", 3))
+    fluxnets.summarise(product, tmp_path, smaller)
 
     budget = table(tmp_path / "report_files", "ET_water_balance").iloc[0]
     weights = areas(centres(40, 4, 0.5), centres(10, 6, 0.5), 0.5) * np.array([31, 29, 31])[:, None, None]
@@ -39,5 +41,5 @@ def test_a_drawn_cell_names_the_cause_on_most_of_its_land_and_no_mean_of_flags(t
     product = OpenProduct(write_product(tmp_path / "p.zarr", noise(2, 1, 2, 4), causes=causes))
     cells = Cells(np.array([40.0, 41]), np.array([10.0, 11, 12]))
     layers = Layers(product, [], cells)
-    layers.add(np.s_[0:2, 0:4], Overlap(product.cells, cells), product.cells.areas(), np.ones((1, 2, 4)))
+    layers.add(np.s_[0:2, 0:4], product.cells.areas(), np.ones((1, 2, 4)))
     assert layers.means()["limiting_input"].tolist() == [[2, 0]]

@@ -68,9 +68,9 @@ def score_catchments(all_series: Sequence[RegionSeries]) -> CatchmentScores | No
         if is_scored.any() and not chosen.any():
             cautions.append(f"{estimate.name} is not scored against ET_WB: it has no whole year in any of the shapes.")
         metrics = compare(shapes.observed_et[chosen], estimate.et[chosen])
-        row = {"product": estimate.name, "role": estimate.role, "target": target, "years": estimate.years}
-        row |= {"n": chosen.sum(), "bias": metrics.bias, "rmse": metrics.rmse, "r": metrics.r, "kge": metrics.kge}
-        rows.append(storage.labelled(pd.DataFrame([row]), estimate.simulated))
+        labels = {"product": estimate.name, "role": estimate.role, "target": target, "years": estimate.years}
+        scores = {"n": chosen.sum(), "bias": metrics.bias, "rmse": metrics.rmse, "r": metrics.r, "kge": metrics.kge}
+        rows.append(storage.labelled(pd.DataFrame([labels | scores]), estimate.simulated))
     return CatchmentScores(pd.concat(rows, ignore_index=True), estimates, is_scored, cautions)
 
 

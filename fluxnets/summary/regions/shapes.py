@@ -66,7 +66,7 @@ def read_shapes(path: Path, layer: str | None = None) -> Shapes:
     has_area = areas > 0
     if not has_area.any():
         kinds = listing(table.geom_type.dropna().unique()) or "no geometry"
-        raise UserError(f"{path} holds {kinds}, but nothing with an area. Give polygons; buffer points or lines.")
+        raise UserError(f"{path} holds nothing with an area ({kinds}). Give polygons; buffer points or lines.")
     if not has_area.all():
         cautions.append(f"Left out, as points, lines or empty shapes: {listing(names[~has_area])}.")
     return Shapes(
@@ -83,6 +83,8 @@ def _files(path: Path) -> list[str]:
     """The files of shapes that `path` is or holds, as GDAL names them."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path after --regions.")
+    if "!" in str(path.absolute()):  # pyogrio would open only what follows it
+        raise UserError(f"{path.absolute()} has a '!' in its path, which GDAL takes for an archive. Rename or move it.")
     if path.is_dir():
         files = [str(file) for file in sorted(path.absolute().iterdir()) if not file.name.startswith(".")]
     elif path.suffix.lower() == ".zip":
