@@ -55,7 +55,7 @@ class Digest:
     """All that the tables and figures need of a source.
 
     `common` and `own` are sums over the common land and the source's own. `monthly` is the ensemble's mean on a reduced
-    grid, and `coverage` the share of each of its months and cells that has data. `layers` are further maps.
+    grid, and `coverage` the share of each of its months and cells that has data. `layers` are maps on that grid.
     """
 
     source: Source
@@ -88,9 +88,7 @@ def digest(footprint: Footprint, land: CommonLand, layers: Sequence[str]) -> Dig
         cells = source.cells.over(cells)
     sums, covered = np.zeros((2, len(source.months), *cells.shape), np.float32)
     # On its own land: a reference without deserts must not hide the places where a product is least sure.
-    maps = (
-        Layers(source.product, layers, source.cells.reduced(MAP_CELLS)) if isinstance(source, ProductSource) else None
-    )
+    maps = Layers(source.product, layers, cells) if isinstance(source, ProductSource) else None
     spreads, days = np.zeros(cells.shape), days_in(source.months)
     blocks = [block for block in source.blocks() if own_weights[block.window].any() or weights[block.window].any()]
     for block in track(blocks, f"{source.target} of {source.name}", len(blocks)):
@@ -100,9 +98,10 @@ def digest(footprint: Footprint, land: CommonLand, layers: Sequence[str]) -> Dig
         flat = values.reshape(*values.shape[:2], -1), coverage.reshape(len(coverage), -1)
         common.add(steps, *flat, here.ravel())
         own.add(steps, *flat, own_weights[window].ravel())
+        overlap = Overlap(source.cells[window], cells)
         if maps:
-            maps.add(window, own_weights[window], coverage * days[steps, None, None])
-        overlap, coverage = Overlap(source.cells[window], cells), coverage * here
+            maps.add(window, overlap, own_weights[window], coverage * days[steps, None, None])
+        coverage = coverage * here
         overlap.add(values.mean(axis=0) * coverage, sums[steps])
         overlap.add(coverage, covered[steps])
         if (spread := source.spread(block)) is not None:
@@ -111,8 +110,8 @@ def digest(footprint: Footprint, land: CommonLand, layers: Sequence[str]) -> Dig
     areas = add_up(weights, source.cells, cells)
     fields = {}
     if maps:
-        own_areas = add_up(own_weights, source.cells, maps.cells)
-        fields = {name: Field(maps.cells, values, own_areas) for name, values in maps.means().items()}
+        own_areas = add_up(own_weights, source.cells, cells)
+        fields = {name: Field(cells, values, own_areas) for name, values in maps.means().items()}
     if source.members > 1:
         fields["mad"] = Field(cells, ratio(spreads, np.einsum("t,tyx->yx", days, covered)), areas)
     facts = (footprint.years, footprint.land, footprint.note, land.base.is_known, footprint.is_known)

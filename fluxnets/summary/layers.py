@@ -22,14 +22,13 @@ class Layers:
     """
 
     def __init__(self, product: OpenProduct, names: Sequence[str], cells: Cells) -> None:
-        self._product, self.cells = product, cells
+        self._product = product
         self._sums = {name: np.zeros(cells.shape) for name in names if name in product.data}
         self._land = {name: np.zeros(cells.shape) for name in self._sums}
         self._land_by_cause = np.zeros((len(causes_of(product)), *cells.shape))
 
-    def add(self, window: Window, land: np.ndarray, days: np.ndarray) -> None:
+    def add(self, window: Window, overlap: Overlap, land: np.ndarray, days: np.ndarray) -> None:
         """`land` is the km² `(lat, lon)` that count in the window, and `days` `(time, lat, lon)` those with data."""
-        overlap = Overlap(self._product.cells[window], self.cells)
         for name in self._sums:
             values = self._product.read(name, window)
             if values.ndim == 3:

@@ -70,8 +70,8 @@ def _budget(digests: Sequence[Digest]) -> Table:
     rows["imbalance"] = rows[list(_GAINS)].sum(axis=1) - rows[list(_LOSSES)].sum(axis=1)
     shown = rows.set_index("product").round(4).map(figures).reset_index()
     caption = (
-        "The water balance in mm a day, averaged over each product's own land and period. The imbalance is "
-        "what comes in less what leaves or is stored."
+        "The water balance in mm a day, averaged over each product's period and its own land in the mapped area. "
+        "The imbalance is what comes in less what leaves or is stored."
     )
     return Table("ET_water_balance", caption, rows.assign(unit="mm day-1"), shown)
 

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import fluxnets
-from fluxnets.summary.cells import Cells
+from fluxnets.summary.cells import Cells, Overlap
 from fluxnets.summary.layers import Layers
 from fluxnets.summary.sources import OpenProduct
 from tests.summary.made import areas, centres, month_starts, noise, table, write_grid, write_product
@@ -41,5 +41,5 @@ def test_a_drawn_cell_names_the_cause_on_most_of_its_land_and_no_mean_of_flags(t
     product = OpenProduct(write_product(tmp_path / "p.zarr", noise(2, 1, 2, 4), causes=causes))
     cells = Cells(np.array([40.0, 41]), np.array([10.0, 11, 12]))
     layers = Layers(product, [], cells)
-    layers.add(np.s_[0:2, 0:4], product.cells.areas(), np.ones((1, 2, 4)))
+    layers.add(np.s_[0:2, 0:4], Overlap(product.cells, cells), product.cells.areas(), np.ones((1, 2, 4)))
     assert layers.means()["limiting_input"].tolist() == [[2, 0]]
