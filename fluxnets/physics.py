@@ -1,17 +1,32 @@
-"""The sun, humidity and vegetation indices, computed the same way for towers and grid cells."""
+"""The sun, humidity, vegetation indices and the fluxes' limits, computed the same way for towers and grid cells."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from fluxnets.jit import compiled
-from fluxnets.variables import ET_PER_LE
+from fluxnets.variables import ET_PER_LE, NEVER_NEGATIVE
 
 SOLAR_CONSTANT = 1361.0  # W/m² (Kopp and Lean 2011)
 _J2000 = 262980.0  # noon on 1 January 2000, in hours since 1970
 PHOTONS_PER_JOULE = 2.04  # µmol of photosynthetic photons in a joule of sunlight; towers differ by up to a tenth
 _TURN = 2 * math.pi
+
+
+def keep_physical(fluxes: Any, targets: Sequence[str]) -> None:
+    """Raise to zero, in place, the negative values of those `targets` that cannot be negative. NaN stays NaN.
+
+    `fluxes` is an array or a tensor `(..., target)`. Every prediction and every interval passes through here.
+    """
+    for column, target in enumerate(targets):
+        if target in NEVER_NEGATIVE:
+            values = fluxes[..., column]
+            if isinstance(values, np.ndarray):
+                values.clip(0, np.inf, out=values)
+            else:
+                values.clamp_(min=0)
 
 
 def saturation_vapour_pressure(celsius: np.ndarray) -> np.ndarray:
@@ -86,7 +101,11 @@ def potential_radiation(utc_hours: np.ndarray, lat: np.ndarray | float, lon: np.
     `utc_hours` holds the `time + 1` bounds of the intervals, in hours since 1970 (see `timeaxis.to_hours`).
     """
     lat, lon = (np.radians(np.atleast_1d(degrees).astype(np.float64)) for degrees in (lat, lon))
-    return _potential_radiation(np.asarray(utc_hours, dtype=np.float64), lat, lon)
+    bounds = np.asarray(utc_hours, dtype=np.float64)
+    if (np.diff(bounds) % 24 == 0).all():  # in whole days the sun goes right round, so longitude does not matter
+        parallels, parallel_of = np.unique(lat, return_inverse=True)
+        return _potential_radiation(bounds, parallels, np.zeros(len(parallels))).take(parallel_of, axis=1)
+    return _potential_radiation(bounds, lat, lon)
 
 
 @compiled

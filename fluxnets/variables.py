@@ -75,6 +75,8 @@ WATER_TERMS = {
     "soil_water": Variable("water in the soil store", "mm"),
     "snow_water": Variable("water in the snow store", "mm"),
 }
+# No prediction of these, and no end of its interval, is below zero. Measurements can be, through noise and dew.
+NEVER_NEGATIVE = ("ET", "ET_CORR", "LE", "LE_CORR", "GPP", "RECO")
 SATELLITE_GAP_DAYS = 120  # the longest gap that is interpolated: a season of cloud or snow
 SATELLITE_HOLD_DAYS = 16  # how far a value holds into a longer gap: one composite period
 LEAST_NIGHT_SHARE = 0.05  # of a flux's values, to know anything of nights; about 0.45 of all hours are night

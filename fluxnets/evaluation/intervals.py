@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fluxnets import timeaxis
+from fluxnets.physics import keep_physical
 
 LEVEL = 0.9
 SIDES = ("lower", "upper")
@@ -20,21 +21,37 @@ _BINS, _PAIRS_IN_A_BIN = 10, 100
 
 @dataclass(frozen=True)
 class Interval:
-    """Half the interval's width at some `predicted` values. Between them it is linear; beyond, proportional."""
+    """Half the interval's width at some `predicted` values. Between them it is linear; beyond, proportional.
+
+    The interval of a `target` that is never negative ends at zero.
+    """
 
     predicted: list[float]
     half_width: list[float]
+    target: str = ""
 
     def bounds(self, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends around each of the `predicted` values."""
         half = self.around(predicted).astype(predicted.dtype)
-        return predicted - half, predicted + half
+        return _physical(predicted - half, self.target), _physical(predicted + half, self.target)
 
     def around(self, predicted: np.ndarray) -> np.ndarray:
         largest = max(np.abs(self.predicted).max(), 1e-12)
         return np.interp(predicted, self.predicted, self.half_width) * np.maximum(1, np.abs(predicted) / largest)
 
     def covers(self, pairs: np.ndarray) -> np.ndarray:
-        return np.abs(pairs[0] - pairs[1]) <= self.around(pairs[1])
+        """Whether each observation of `pairs` is inside. A negative one counts as zero where the interval ends there.
+
+        A tenth or more of a tower's hours can be negative, so no interval from zero could hold 90% of them as they are.
+        """
+        observed, predicted = _physical(pairs, self.target)
+        return np.abs(observed - predicted) <= self.around(predicted)
+
+
+def _physical(values: np.ndarray, target: str) -> np.ndarray:
+    values = np.array(values)
+    keep_physical(values[..., None], [target])
+    return values
 
 
 def step_pairs(observed: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -59,12 +76,12 @@ def thinned(pairs: np.ndarray) -> np.ndarray:
     )
 
 
-def calibrate(sites: Sequence[np.ndarray]) -> Interval | None:
-    """The interval that holds `LEVEL` of the errors, given each site's pairs; None with too few sites."""
+def calibrate(sites: Sequence[np.ndarray], target: str = "") -> Interval | None:
+    """The interval that holds `LEVEL` of a `target`'s errors, given each site's pairs; None with too few sites."""
     sites = [pairs for pairs in sites if pairs.size]
     if len(sites) < FEWEST_SITES:
         return None
-    observed, predicted = np.concatenate(sites, axis=1, dtype=np.float64)
+    observed, predicted = _physical(np.concatenate(sites, axis=1, dtype=np.float64), target)
     weights = np.concatenate([np.full(pairs.shape[1], 1 / pairs.shape[1]) for pairs in sites])
     errors = np.abs(observed - predicted)
     # Errors grow with the flux, so each is taken relative to the usual one for a prediction of its size.
@@ -76,7 +93,7 @@ def calibrate(sites: Sequence[np.ndarray]) -> Interval | None:
     scores = errors / shape.around(predicted)
     level = _level_for_a_new_site(scores, weights, [pairs.shape[1] for pairs in sites])
     factor = np.quantile(scores, level, weights=weights, method="inverted_cdf")
-    return Interval(shape.predicted, [float(factor * width) for width in shape.half_width])
+    return Interval(shape.predicted, [float(factor * width) for width in shape.half_width], target)
 
 
 def _level_for_a_new_site(scores: np.ndarray, weights: np.ndarray, counts: Sequence[int]) -> float:

@@ -8,6 +8,7 @@ from einops import rearrange
 
 from fluxnets.models.estimator import Estimator
 from fluxnets.models.sites import SiteData
+from fluxnets.physics import keep_physical
 
 SITES_ABREAST = 24  # a recurrent step costs no more for so many sites than for a few
 _BLOCK = 8192
@@ -19,7 +20,9 @@ def predict_sites(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[t
     while group := list(islice(queue, SITES_ABREAST if memory is None else 1)):
         found = _stream_abreast(estimator, group) if memory is None else [_predict_alone(estimator, group[0], memory)]
         for data, predicted in zip(group, found, strict=True):
-            yield data, np.where(data.real[:, None], predicted, np.float32("nan"))
+            fluxes = np.where(data.real[:, None], predicted, np.float32("nan"))
+            keep_physical(fluxes, estimator.targets)
+            yield data, fluxes
 
 
 def validation_loss(estimator: Estimator, sites: Iterable[SiteData]) -> float:
@@ -41,7 +44,11 @@ def validation_loss(estimator: Estimator, sites: Iterable[SiteData]) -> float:
 
 
 def _predict_rows(estimator: Estimator, x: np.ndarray) -> np.ndarray:
-    return estimator.stream(x[:, None])[0][:, 0] if len(x) else np.empty((0, len(estimator.targets)), np.float32)
+    if not len(x):
+        return np.empty((0, len(estimator.targets)), np.float32)
+    fluxes = estimator.stream(x[:, None])[0][:, 0].copy()
+    keep_physical(fluxes, estimator.targets)
+    return fluxes
 
 
 def _predict_alone(estimator: Estimator, data: SiteData, memory: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from fluxnets.features import memory
 from fluxnets.features.spec import category, follows_others
 from fluxnets.models.estimator import Estimator
+from fluxnets.physics import keep_physical
 
 
 class Past(NamedTuple):
@@ -42,4 +43,6 @@ def respond(members: Sequence[Estimator], x: np.ndarray, past: Past, steps: Any)
     if members[0].memory == 0:
         x, steps = x[steps], slice(None)
     states = past.members or [None] * len(members)
-    return np.mean([member.stream(x, state)[0][steps] for member, state in zip(members, states, strict=True)], axis=0)
+    fluxes = np.stack([member.stream(x, state)[0][steps] for member, state in zip(members, states, strict=True)])
+    keep_physical(fluxes, members[0].targets)
+    return fluxes.mean(axis=0)
