@@ -28,11 +28,14 @@ class Bilinear:
         corners = row_of.reshape(-1, 2, 1) * len(self.columns) + column_of.reshape(-1, 1, 2)
         self.corners = corners.reshape(-1, 4).astype(np.uint32)
         self.weights = (north.weights[:, :, None] * east.weights[:, None, :]).reshape(-1, 4).astype(np.float32)
+        # Where each run of cells with the same corners begins, and where the last ends.
+        changes = np.flatnonzero((self.corners[1:] != self.corners[:-1]).any(axis=1)) + 1
+        self._runs = np.unique(np.concatenate([[0], changes, [len(lat)]])).astype(np.uint64)
 
     def __call__(self, field: np.ndarray) -> np.ndarray:
         """`(time, rows, columns)` to float32 `(time, cell)`."""
         nodes = np.ascontiguousarray(field, dtype=np.float32).reshape(len(field), len(self.rows) * len(self.columns))
-        return _interpolate(nodes, self.corners, self.weights)
+        return _interpolate(nodes, self.corners, self.weights, self._runs)
 
 
 class _Bracket(NamedTuple):
@@ -47,19 +50,29 @@ def _bracket(axis: np.ndarray, points: np.ndarray) -> _Bracket:
     inside = (points >= axis[0] - margin) & (points <= axis[-1] + margin)
     nodes = np.column_stack([np.floor(position), np.ceil(position)]).astype(np.int64)
     above = position - nodes[:, 0]
-    return _Bracket(nodes, np.column_stack([1 - above, above]) * inside[:, None])
+    return _Bracket(nodes, np.column_stack([1 - above, above]) * np.where(inside, 1, np.nan)[:, None])
 
 
-@compiled(error_model="numpy")
-def _interpolate(nodes: np.ndarray, corners: np.ndarray, weights: np.ndarray) -> np.ndarray:
+@compiled(error_model="numpy", fastmath={"contract"})
+def _interpolate(nodes: np.ndarray, corners: np.ndarray, weights: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """A run's cells share their four nodes, which are fetched and checked once for all of them."""
     out = np.empty((len(nodes), len(corners)), np.float32)
     for t in range(len(nodes)):
-        for i in range(len(corners)):
-            total = weight = np.float32(0)
-            for corner in range(4):
-                value = nodes[t, corners[i, corner]]
-                if not np.isnan(value):
-                    total += weights[i, corner] * value
-                    weight += weights[i, corner]
-            out[t, i] = total / weight
+        field, cells = nodes[t], out[t]
+        for run in range(len(runs) - 1):
+            first, stop = runs[run], runs[run + 1]
+            a, b = field[corners[first, 0]], field[corners[first, 1]]
+            c, d = field[corners[first, 2]], field[corners[first, 3]]
+            if not np.isnan(a + b + c + d):
+                for i in range(first, stop):
+                    cells[i] = weights[i, 0] * a + weights[i, 1] * b + weights[i, 2] * c + weights[i, 3] * d
+                continue
+            for i in range(first, stop):
+                total = weight = np.float32(0)
+                for corner in range(4):
+                    value = field[corners[i, corner]]
+                    if not np.isnan(value):
+                        total += weights[i, corner] * value
+                        weight += weights[i, corner]
+                cells[i] = total / weight
     return out

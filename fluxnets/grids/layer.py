@@ -1,11 +1,37 @@
 """One variable of a forcing store, as it is or held at one year."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import zarr
 
 from fluxnets import timeaxis
+
+_BUFFER_VALUES = 2**21  # of one layer
+
+
+class Buffer:
+    """The steps last read from an array. A storage chunk spans many blocks of work, and is slow to read for each."""
+
+    def __init__(self) -> None:
+        self._nodes: tuple[bytes, bytes] | None = None
+        self._first = 0
+        self._values = np.empty((0, 0, 0), np.float32)
+
+    def read(self, array: zarr.Array, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The positions `first` to `stop - 1` of the array's first axis. As many further ones as fit are kept."""
+        nodes = rows.tobytes(), columns.tobytes()
+        if nodes != self._nodes or first < self._first or stop > self._first + len(self._values):
+            room = _BUFFER_VALUES // (len(rows) * len(columns))
+            low = 0 if array.shape[0] <= room else first
+            self._values = _select(array, rows, columns, slice(low, max(stop, low + room)))
+            self._nodes, self._first = nodes, low
+        return self._values[first - self._first : stop - self._first]
+
+
+def _select(array: zarr.Array, rows: np.ndarray, columns: np.ndarray, *time: slice) -> np.ndarray:
+    where = [slice(a[0], a[-1] + 1) if (np.diff(a) == 1).all() else a for a in (rows, columns)]
+    return np.asarray(array.oindex[(*time, *where)])
 
 
 @dataclass(frozen=True)
@@ -17,6 +43,7 @@ class Layer:
     lon: np.ndarray
     step: timeaxis.Step | None
     first: int
+    buffer: Buffer | None = field(default=None, kw_only=True)
 
     @property
     def stop(self) -> int:
@@ -24,14 +51,31 @@ class Layer:
 
     def read(self, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """`(time, rows, columns)` for the intervals `first` to `stop - 1`, NaN beyond the record; one if constant."""
-        where = tuple(slice(a[0], a[-1] + 1) if (np.diff(a) == 1).all() else a for a in (rows, columns))
         if self.step is None:
-            return np.asarray(self.array.oindex[where])[None]
-        field = np.full((stop - first, len(rows), len(columns)), np.nan, np.float32)
+            return _select(self.array, rows, columns)[None]
+        values = np.full((stop - first, len(rows), len(columns)), np.nan, np.float32)
         low, high = max(first, self.first), min(stop, self.stop)
         if low < high:
-            field[low - first : high - first] = self.array.oindex[(slice(low - self.first, high - self.first), *where)]
-        return field
+            values[low - first : high - first] = self._stored(low - self.first, high - self.first, rows, columns)
+        return values
+
+    def ever_known(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """`(rows, columns)`: whether a node has a value at any time. Reading stops as soon as all have had one."""
+        known = np.zeros((len(rows), len(columns)), bool)
+        steps, height, _ = self.array.chunks
+        for top in range(0, len(rows), height):  # a strip at a time, since a globe's chunk of time is too large
+            strip = slice(top, top + height)
+            for first in range(0, self.array.shape[0], steps):
+                values = self._stored(first, min(first + steps, self.array.shape[0]), rows[strip], columns)
+                known[strip] |= ~np.isnan(values).all(axis=0)
+                if known[strip].all():
+                    break
+        return known
+
+    def _stored(self, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if self.buffer:
+            return self.buffer.read(self.array, first, stop, rows, columns)
+        return _select(self.array, rows, columns, slice(first, stop))
 
 
 @dataclass(frozen=True)
@@ -51,8 +95,8 @@ class HeldLayer(Layer):
         moved -= (timeaxis.index_of(moved, "1MS") > month) * np.timedelta64(1, "D")
         source = timeaxis.index_of(moved, self.step)
         runs = np.split(source, np.flatnonzero(np.diff(source) != 1) + 1)
-        field = np.concatenate([Layer.read(self, run[0], run[-1] + 1, rows, columns) for run in runs])
+        values = np.concatenate([Layer.read(self, run[0], run[-1] + 1, rows, columns) for run in runs])
         if self.is_total:  # a longer February gets more rain
             lengths = timeaxis.start_of(source + 1, self.step) - timeaxis.start_of(source, self.step)
-            field *= (np.diff(edges) / lengths)[:, None, None]
-        return field
+            values *= (np.diff(edges) / lengths)[:, None, None]
+        return values

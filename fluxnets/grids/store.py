@@ -1,5 +1,8 @@
 """Reading a forcing store. docs/formats.md describes the layout."""
 
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +11,7 @@ import xarray as xr
 from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError
 from fluxnets.grids.interpolation import Bilinear
-from fluxnets.grids.layer import HeldLayer, Layer
+from fluxnets.grids.layer import Buffer, HeldLayer, Layer
 from fluxnets.variables import IGBP, NOT_LAND, REANALYSIS_SUFFIX, UNCLASSIFIED, describe
 
 FILLED_SUFFIX = "_filled"
@@ -24,6 +27,8 @@ class ForcingStore:
             raise UserError(f"{path} is incomplete. Run its `fluxnets forcing` command again to finish it.")
         self.simulated, self.fingerprint = bool(root.attrs["simulated"]), str(root.attrs["fingerprint"])
         self.layers: dict[str, Layer] = {}
+        self._weather: set[str] = set()
+        self._bilinears: dict[tuple[bytes, ...], Bilinear] | None = None
         for name, group in sorted(root.groups(), key=lambda item: item[0] == "met"):
             dataset = xr.open_zarr(self.path, group=name, chunks=None)
             step = timeaxis.as_step(dataset.attrs["step"]) if "time" in dataset.dims else None
@@ -34,6 +39,7 @@ class ForcingStore:
                     self.layers[variable] = Layer(array, lat, lon, step if array.ndim == 3 else None, first)
                     if name == "met":
                         self.met = self.layers[variable]
+                        self._weather.add(variable)
         self._land_cover = self.layers.pop("igbp", None)
         grid = self._land_cover or self.met
         self.lat, self.lon = grid.lat, grid.lon
@@ -41,6 +47,40 @@ class ForcingStore:
     @property
     def has_land_cover(self) -> bool:
         return self._land_cover is not None
+
+    @property
+    def has_land_mask(self) -> bool:
+        """Whether a map tells land from sea."""
+        return self.has_land_cover or "land_fraction" in self.layers
+
+    def buffered(self) -> "ForcingStore":
+        """The same store for the work of one tile, which keeps what it has read for that tile's next request."""
+        store = copy(self)
+        store.layers = {name: replace(layer, buffer=Buffer()) for name, layer in self.layers.items()}
+        store._bilinears = {}
+        return store
+
+    def bilinear(self, layer: Layer, lat: np.ndarray, lon: np.ndarray) -> Bilinear:
+        """The interpolation from a layer to some cells. In a `buffered` store, layers on one grid share it."""
+        if self._bilinears is None:
+            return Bilinear(layer.lat, layer.lon, lat, lon)
+        key = tuple(axis.tobytes() for axis in (layer.lat, layer.lon, lat, lon))
+        if key not in self._bilinears:
+            self._bilinears[key] = Bilinear(layer.lat, layer.lon, lat, lon)
+        return self._bilinears[key]
+
+    def is_weather(self, name: str) -> bool:
+        """Whether a model's input comes from the meteorology."""
+        return name in self._weather or name.removesuffix(REANALYSIS_SUFFIX) in self._weather
+
+    def has_weather(self, names: Sequence[str], lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+        """Whether any of the meteorology's variables `names` ever has a value at each cell; with none, true."""
+        found = np.full(len(lat), not names)
+        for layer in filter(None, map(self.layer, names)):
+            to_cells = self.bilinear(layer, lat, lon)
+            known = layer.ever_known(to_cells.rows, to_cells.columns)
+            found |= ~np.isnan(to_cells(np.where(known, 1, np.nan)[None])[0])
+        return found
 
     def layer(self, name: str) -> Layer | None:
         """The layer for a model's input. A model that learnt from reanalysis at towers takes the grid's own."""
@@ -51,7 +91,7 @@ class ForcingStore:
         layer = self.layer(name)
         if layer is None:
             return np.full(len(lat), default)
-        to_cells = Bilinear(layer.lat, layer.lon, lat, lon)
+        to_cells = self.bilinear(layer, lat, lon)
         return np.nan_to_num(to_cells(layer.read(0, 1, to_cells.rows, to_cells.columns))[0], nan=default)
 
     def hold(self, name: str, start: np.datetime64) -> None:
@@ -74,11 +114,18 @@ class ForcingStore:
         first, stop = timeaxis.index_of(np.array([start - np.timedelta64(1, "s"), end]), step)
         return int(first) + 1, int(stop)
 
-    def land(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of these cells are land, and their IGBP codes. Without land cover all cells count."""
+    def land(self, rows: np.ndarray, columns: np.ndarray, weather: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these cells are land, and their IGBP codes, both `(rows, columns)`.
+
+        Without land cover, land is where the land fraction is above zero. Without either, it is where one of the
+        variables `weather` ever has a value.
+        """
         if self._land_cover is None:
             codes = np.full((len(rows), len(columns)), UNCLASSIFIED, np.uint8)
-            return np.ones(codes.shape, bool), codes
+            lat, lon = (axis.ravel() for axis in np.meshgrid(self.lat[rows], self.lon[columns], indexing="ij"))
+            if self.has_land_mask:
+                return self.static("land_fraction", lat, lon, 1).reshape(codes.shape) > 0, codes
+            return self.has_weather(weather, lat, lon).reshape(codes.shape), codes
         codes = self._land_cover.read(0, 1, rows, columns)[0]
         is_land = np.zeros(256, bool)
         is_land[: len(IGBP)] = [name not in NOT_LAND for name in IGBP]

@@ -76,9 +76,12 @@ class Aggregator:
                 counts[:-slots],
                 count - 1,
             )
-        sums, counts = self.cells.pool(self.engine.get(sums), axis=2), self.cells.pool(self.engine.get(counts), axis=1)
+        sums, counts = self._on_product_cells(sums, axis=2), self._on_product_cells(counts, axis=1)
         bounds = timeaxis.index_of(timeaxis.edges(start, start + count, self.output.period), self.step)
         coverage = counts * slots / np.repeat(np.diff(bounds), slots)[:, None]
         divisor = np.where((counts > 0) & (coverage >= self.output.least_coverage), counts, np.nan)
         means = sums / divisor[:, None, :, None]
         return Means(start, *(a.astype(np.float32).reshape(count, slots, *a.shape[1:]) for a in (means, coverage)))
+
+    def _on_product_cells(self, sums: Array, axis: int) -> np.ndarray:
+        return self.cells.pool(self.cells.on_all_places(self.engine.get(sums), axis), axis)

@@ -22,6 +22,7 @@ def check(
     period: tuple[int, int],
     *,
     cold_start: bool,
+    water_terms: bool = False,
 ) -> None:
     """Raise a `UserError` if the product would be wrong or empty."""
     spec = members[0].estimator.spec
@@ -31,6 +32,11 @@ def check(
         raise UserError(
             f"{forcing.path} lacks the model's input {listing(lacking)}; it has {listing(forcing.layers, 20)}. "
             "Add that to the forcing, or train without it."
+        )
+    if water_terms and not members[0].estimator.conserves_water:
+        raise UserError(
+            f"--water-balance: this {members[0].name} model keeps no stores of water, so it has no such terms. "
+            "Leave the option out, or train the default model for ET with prec among its features."
         )
     for member in members:
         for target, share in (member.facts["night_share"] or {}).items():
@@ -51,16 +57,22 @@ def check(
         raise UserError(f"A model with a step of {spec.step} cannot be upscaled: its steps do not add up to months.")
     for group in groups:
         if HOURS[OUTPUTS[group].finest] < HOURS[spec.step]:
-            raise UserError(f"A model with a step of {spec.step} cannot give the group '{group}'. Leave it out.")
+            fix = "Leave it out"
+            if members[0].estimator.has_daily_form:
+                fix += ", or use hourly forcing and a run that learnt from hours"
+            raise UserError(f"A model with a step of {spec.step} cannot give the group '{group}'. {fix}.")
 
 
 def _check_layer(member: Bundle, forcing: ForcingStore, name: str, start: np.datetime64, end: np.datetime64) -> None:
     spec, layer = member.estimator.spec, forcing.layer(name)
     assert layer
     if spec.too_coarse(name, layer.step or "1MS"):
+        fix = "Build the forcing with a finer --step"
+        if layer.step == "1D" and not member.estimator.has_daily_form:
+            fix += ", or train on daily towers, or train the default model, which also runs on daily forcing"
         raise UserError(
             f"{name} in {forcing.path} has a step of {layer.step}, but the model learnt from "
-            f"{spec.resolutions[name]}. Build the forcing with a finer --step."
+            f"{spec.resolutions[name]}. {fix}."
         )
     if layer.step:
         low, high = timeaxis.start_of(np.array([layer.first, layer.stop]), layer.step)

@@ -31,20 +31,27 @@ class Engine(Kernels):
 
     def add_up(self, y: Array, valid: Array, bins: np.ndarray, count: int) -> tuple[Array, Array]:
         """Float64 sums `(bin, member, cell, target)` and numbers `(bin, cell)` of the valid steps in each bin."""
-        return _add_up(y, valid, bins, count)
+        return _add_up(np.ascontiguousarray(y), valid, bins, count)
 
 
 @compiled
 def _add_up(y: np.ndarray, valid: np.ndarray, bins: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     members, steps, cells, targets = y.shape
-    sums, counts = np.zeros((count, members, cells, targets)), np.zeros((count, cells))
+    sums, counts = np.zeros((count, members, cells * targets)), np.zeros((count, cells))
+    rows = y.reshape(members, steps, cells * targets)
     for t in range(steps):
         number, known = counts[bins[t]], valid[t]
         for i in range(cells):
             number[i] += known[i]
+        is_complete = known.all()
         for member in range(members):
-            total, values = sums[bins[t], member], y[member, t]
-            for k in range(targets):
-                for i in range(cells):
-                    total[i, k] += values[i, k] if known[i] else 0
-    return sums, counts
+            total, values = sums[bins[t], member], rows[member, t]
+            if is_complete:  # the usual case, which the compiler can vectorise
+                for j in range(len(total)):
+                    total[j] += values[j]
+                continue
+            for i in range(cells):
+                if known[i]:
+                    for j in range(i * targets, (i + 1) * targets):
+                        total[j] += values[j]
+    return sums.reshape(count, members, cells, targets), counts

@@ -43,17 +43,21 @@ def estimate(job: Upscaling, numbers: list[int]) -> Estimate:
     """The cost of the tiles with these numbers. Nothing is written."""
     work, device = job.work, job.devices()[0]
     ensembles = [delivery.members(device) for delivery in work.deliveries]
-    engine, cells = choose_engine(ensembles, device), work.grid.cells(work.forcing, job.tiles[0])
-    stretches = work.stretches(ensembles, len(cells.places.lat), engine)
+    engine, forcing = choose_engine(ensembles, device), work.forcing.buffered()
+    places = work.grid.cells(forcing, job.tiles[0]).computed_places
+    stretches = work.stretches(ensembles, len(places.lat), engine)
     first = work.period[0]
     length = min(_SAMPLE_STEPS, max(stop - start for start, stop, _ in stretches))
     sample = streaming.Stretch(first, min(first + length, work.period[1]), -1)
 
     def pace(members: streaming.Ensemble, stretch: streaming.Stretch) -> float:
         started = time.perf_counter()
-        for block in streaming.stream(work.forcing, [members], cells.places, [stretch], engine, stretch[:2]):
+        blocks = streaming.stream(
+            forcing, [members], places, [stretch], engine, stretch[:2], water_terms=work.water_terms
+        )
+        for block in blocks:
             engine.get(block.y[0, -1])
-        return (time.perf_counter() - started) / (stretch.stop - first) / len(cells.places.lat)
+        return (time.perf_counter() - started) / (stretch.stop - first) / len(places.lat)
 
     spin_up, per_cell = sum(stop - start for start, stop, ahead in stretches if ahead >= 0), 0.0
     for members in ensembles:

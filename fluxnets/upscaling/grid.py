@@ -1,5 +1,6 @@
 """The product's grid: a region of the forcing's cells, as they are or pooled into coarser ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,22 @@ class Cells:
     weights: np.ndarray
     land_fraction: np.ndarray
     area: np.ndarray  # of each place's land, relative to a whole cell at the equator
+    computed: np.ndarray | None = None  # the numbers of the places that ever have weather; None for all
+
+    @property
+    def computed_places(self) -> Places:
+        """The places at which the models are run."""
+        if self.computed is None:
+            return self.places
+        return Places(self.places.lat[self.computed], self.places.lon[self.computed], self.places.igbp[self.computed])
+
+    def on_all_places(self, sums: np.ndarray, axis: int) -> np.ndarray:
+        """Sums or counts at the `computed_places`, with zero put in for the others."""
+        if self.computed is None:
+            return sums
+        widened = np.zeros((*sums.shape[:axis], len(self.weights), *sums.shape[axis + 1 :]), sums.dtype)
+        widened.swapaxes(0, axis)[self.computed] = sums.swapaxes(0, axis)
+        return widened
 
     def pool(self, values: np.ndarray, axis: int) -> np.ndarray:
         """The area-weighted mean over the places of each product cell."""
@@ -58,27 +75,32 @@ class Axis:
 
 @dataclass(frozen=True)
 class ProductGrid:
-    """`factor` of the forcing's cells, each `spacing` degrees wide, span one of the product's."""
+    """`factor` of the forcing's cells, each `spacing` degrees wide, span one of the product's.
+
+    A cell at which none of the variables `weather` ever has a value can have no prediction.
+    """
 
     lat: Axis
     lon: Axis
     spacing: float
     factor: int
+    weather: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, forcing: ForcingStore, extent: Extent, resolution: float | None) -> "ProductGrid":
+    def of(
+        cls, forcing: ForcingStore, extent: Extent, resolution: float | None, weather: Sequence[str] = ()
+    ) -> "ProductGrid":
         whole = Grid(forcing.lat, forcing.lon)
         grid = extent.cells(whole, Grid.inside, str(forcing.path))
         factor = _factor(whole, resolution) if resolution is not None else 1
         rows, columns = grid.positions(whole.lat, whole.lon)
         coarse = resolution if factor > 1 else None
-        return cls(
-            Axis.of(rows, grid.lat, -90, coarse), Axis.of(columns, grid.lon, -180, coarse), whole.spacing, factor
-        )
+        lat, lon = Axis.of(rows, grid.lat, -90, coarse), Axis.of(columns, grid.lon, -180, coarse)
+        return cls(lat, lon, whole.spacing, factor, tuple(weather))
 
     def land_counts(self, forcing: ForcingStore) -> np.ndarray:
         """The number of land cells in each of the product's cells, `(lat, lon)`."""
-        counts = forcing.land(self.lat.source, self.lon.source)[0]
+        counts = forcing.land(self.lat.source, self.lon.source, self.weather)[0]
         for dimension, axis in enumerate((self.lat, self.lon) if self.factor > 1 else ()):
             starts = np.searchsorted(axis.pooled, np.arange(len(axis.centres)))
             counts = np.add.reduceat(counts, starts, axis=dimension, dtype=np.int32)
@@ -87,7 +109,7 @@ class ProductGrid:
     def cells(self, forcing: ForcingStore, tile: Tile) -> Cells:
         north, east = tile.where
         rows, columns = self.lat.within(north), self.lon.within(east)
-        is_land, codes = forcing.land(self.lat.source[rows], self.lon.source[columns])
+        is_land, codes = forcing.land(self.lat.source[rows], self.lon.source[columns], self.weather)
         row, column = np.nonzero(is_land)
         land = np.zeros((len(self.lat.centres[north]), len(self.lon.centres[east])), bool)
         owner = (
@@ -105,7 +127,24 @@ class ProductGrid:
         total, centres = np.add.reduceat(area, starts), self.lat.centres[north][owners // land.shape[1]]
         curvature = np.sinc(self.spacing / 360) / np.sinc(self.factor * self.spacing / 360)
         fraction = curvature * total / np.cos(np.radians(centres)) / self.factor**2
-        return Cells(places, land, starts, area / total[pooled], np.minimum(fraction, 1), area)
+        return Cells(
+            places=places,
+            land=land,
+            starts=starts,
+            weights=area / total[pooled],
+            land_fraction=np.minimum(fraction, 1),
+            area=area,
+            computed=self._computed(forcing, places),
+        )
+
+    def _computed(self, forcing: ForcingStore, places: Places) -> np.ndarray | None:
+        if not forcing.has_land_mask:  # the land is then the cells that have weather
+            return None
+        has_weather = forcing.has_weather(self.weather, places.lat, places.lon)
+        if has_weather.all():
+            return None
+        # A tile without any weather runs one cell, so that it is written and counted like the others.
+        return np.flatnonzero(has_weather) if has_weather.any() else np.array([0])
 
 
 def _factor(grid: Grid, resolution: float) -> int:

@@ -1,5 +1,6 @@
 """The arrays of a product, and a tile's part in them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from fluxnets import storage, timeaxis
 from fluxnets.evaluation.intervals import LEVEL, SIDES, Interval
 from fluxnets.upscaling.aggregation import OUTPUTS, Means
 from fluxnets.upscaling.tiles import Tile
-from fluxnets.variables import describe
+from fluxnets.variables import WATER_TERMS, describe
 
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "standard", "dtype": "float64", "_FillValue": None}
 _STATIC = {
@@ -24,6 +25,7 @@ _STATIC = {
     "applicable": "share of the cell's land that lies in the area of applicability",
     "drivers_filled": "share of the forcing's days on which the cloudiest satellite driver is its mean seasonal cycle",
 }
+_PET = {"PET_mean": "Makkink's potential evaporation, mean over the whole years"}
 _WATER_BALANCE = {
     "P_mean": "precipitation, mean over the whole years",
     "ET_excess": "evapotranspiration minus precipitation, mean over the whole years",
@@ -45,6 +47,9 @@ class Layout:
     tile: int
     intervals: Mapping[str, Interval]  # of monthly means, by target
     water_years: int  # the whole years over which ET is set against rain; 0 if it cannot be
+    pet_years: int = 0  # likewise for the mean of potential evaporation
+    inputs: tuple[str, ...] = ()  # those that can put a cell outside the area of applicability
+    water_terms: bool = False  # whether each group has the `WATER_TERMS`
 
     def periods(self, group: str) -> tuple[int, int]:
         """The number of a group's first period, and of the one after its last."""
@@ -57,6 +62,8 @@ class Layout:
         first, stop = self.periods(group)
         arrays = len(self.targets) * (2 + self.members * (group == "monthly")) + (group != "hourly")
         arrays += len(SIDES) * len(self.intervals) * (group == "monthly")
+        if self.water_terms:
+            arrays += len(WATER_TERMS)
         return (stop - first) * OUTPUTS[group].slots * arrays
 
     def create_group(self, path: Path, name: str, attrs: Mapping[str, Any]) -> None:
@@ -92,10 +99,25 @@ class Layout:
                     create(f"{target}_{side}", f"{what}, {side} end of the {LEVEL:.0%} prediction interval", units)
         if name != "hourly":
             create("coverage", "share of the period that has drivers", "1")
-        for array, long_name in (_STATIC | (_WATER_BALANCE if self.water_years else {})).items():
-            if name == "monthly":
-                units = "1" if array in _STATIC else "mm day-1"
-                create(array, long_name, units, {dim: sizes[dim] for dim in ("lat", "lon")})
+        if self.water_terms:
+            for term, variable in WATER_TERMS.items():
+                create(term, f"{variable.long_name}, ensemble mean", output.convert(term)[1])
+        if name == "monthly":
+            for array, map_attrs in self._maps().items():
+                storage.create_array(group, array, {"lat": len(self.lat), "lon": len(self.lon)}, chunks, map_attrs)
+
+    def _maps(self) -> dict[str, dict[str, Any]]:
+        """The attributes of each array that has no time."""
+        maps: dict[str, dict[str, Any]] = {name: {"long_name": text, "units": "1"} for name, text in _STATIC.items()}
+        water = (_WATER_BALANCE if self.water_years else {}) | (_PET if self.pet_years else {})
+        maps |= {name: {"long_name": text, "units": "mm day-1"} for name, text in water.items()}
+        meanings = ["none", *(re.sub(r"[^A-Za-z0-9_.+@-]", "_", name) for name in self.inputs)]  # CF's characters
+        maps["limiting_input"] = {
+            "long_name": "input that puts the cell outside the area of applicability",
+            "flag_values": [float(number) for number in range(len(meanings))],
+            "flag_meanings": " ".join(meanings),
+        }
+        return maps
 
 
 class TileWriter:
@@ -116,7 +138,8 @@ class TileWriter:
         self._held: dict[str, list[np.ndarray]] = {}
         self._written = 0
 
-    def add(self, means: Means) -> None:
+    def add(self, means: Means, water: Means | None = None) -> None:
+        """Take the next periods of the targets, and of the `WATER_TERMS` as one member if the product has them."""
         if not len(means.coverage):
             return
         fields = {"coverage": means.coverage}
@@ -132,6 +155,9 @@ class TileWriter:
                 factor = np.float32(self.output.convert(target)[0])
                 bounds = self.intervals[target].bounds(fields[target] / factor)
                 fields |= {f"{target}_{side}": bound * factor for side, bound in zip(SIDES, bounds, strict=True)}
+        if water:
+            for number, term in enumerate(WATER_TERMS):
+                fields[term] = water.members[:, :, 0, :, number] * np.float32(self.output.convert(term)[0])
         for name in fields.keys() & self.arrays.keys():
             self._held.setdefault(name, []).append(fields[name])
         reached = means.first + len(means.coverage) - self.first

@@ -3,13 +3,15 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError, listing, suggest
+from fluxnets.features.spec import DERIVED
 from fluxnets.grids.extent import Extent, first_and_last
 from fluxnets.grids.store import ForcingStore
 from fluxnets.models.bundle import Bundle
@@ -21,12 +23,13 @@ from fluxnets.storage import Paths
 from fluxnets.tasklist import TaskList
 from fluxnets.upscaling import checks
 from fluxnets.upscaling.aggregation import OUTPUTS
-from fluxnets.upscaling.diagnostics import describe_totals, water_years
+from fluxnets.upscaling.diagnostics import describe_totals, whole_years
 from fluxnets.upscaling.grid import ProductGrid
 from fluxnets.upscaling.layout import Layout
 from fluxnets.upscaling.product import Product, tile_tasks
 from fluxnets.upscaling.tile_task import Delivery, Pass
 from fluxnets.upscaling.tiles import Tile, deal, land_tiles
+from fluxnets.variables import FROM_LATENT_HEAT
 
 log = logging.getLogger(__name__)
 
@@ -81,25 +84,24 @@ class Upscaling:
         if options.tile < 1 or (options.workers is not None and options.workers < 1):
             raise UserError("The tile's width and the number of workers must be at least 1.")
         sources = [Run.finished(path) for path in storage.as_paths(runs)]
-        store, root, ensembles = (
-            ForcingStore(forcing),
-            storage.as_path(out).absolute(),
-            [run.members() for run in sources],
-        )
+        store, root = ForcingStore(forcing), storage.as_path(out).absolute()
+        ensembles = [_members_for(run, store) for run in sources]
         steps = {members[0].estimator.spec.step for members in ensembles}
         if len(steps) != 1:
             raise UserError(f"Runs that share a pass need one time step, but these have: {listing(steps) or 'none'}.")
         step = steps.pop()
         period = _period(store, step, extent)
         for members in ensembles:
-            checks.check(members, store, groups, period, cold_start=options.cold_start)
-        grid = ProductGrid.of(store, extent, options.resolution)
+            checks.check(
+                members, store, groups, period, cold_start=options.cold_start, water_terms=options.water_balance
+            )
+        grid = ProductGrid.of(store, extent, options.resolution, _weather_needed(ensembles, store))
         size = max(1, options.tile // grid.factor)
         tiles = land_tiles(grid.land_counts(store), size)
         if not tiles:
-            raise UserError(f"{forcing} holds no land here: its land cover is all water or ice. Check the region.")
-        if not store.has_land_cover:
-            log.warning("%s has no land cover, so every cell of its meteorology is taken for land", forcing)
+            raise UserError(f"{forcing} holds no land here, only water, ice or cells without data. Check the region.")
+        if not store.has_land_mask:
+            log.warning("%s has no land cover or land fraction, so every cell with weather is taken for land", forcing)
 
         start, end = timeaxis.start_of(np.array(period), step)
         drivers, held = {name for one in ensembles for name in one[0].estimator.spec.drivers}, split_names(options.hold)
@@ -117,24 +119,34 @@ class Upscaling:
             "cold_start": options.cold_start,
             "hold": sorted(held),
         }
+        if options.water_balance:
+            shared["water_balance"] = True
         deliveries = []
         for run, members, path in zip(sources, ensembles, _product_paths(sources, root), strict=True):
             targets, trust = members[0].estimator.targets, Trust.load(run)
-            years = water_years(store, targets, start, end)
-            monthly = trust.intervals["monthly"]
-            layout = Layout(groups, targets, len(members), start, end, lat, lon, spacing, size, monthly, years)
-            facts = {
-                **storage.stamp("product", simulated=run.simulated or store.simulated),
-                "Conventions": "CF-1.10",
-                "land_mask": int(store.has_land_cover or bool(store.layer("land_fraction"))),
-                "model": members[0].name,
-                "features": ", ".join(run.manifest["config"]["features"]),
-            }
-            deliveries.append(
-                Delivery(run.path.absolute(), Product(path), layout, {"run": _weights(run), **shared}, facts)
+            layout = Layout(
+                groups=groups,
+                targets=targets,
+                members=len(members),
+                start=start,
+                end=end,
+                lat=lat,
+                lon=lon,
+                spacing=spacing,
+                tile=size,
+                intervals=trust.intervals["monthly"],
+                water_years=whole_years(store, ["P"], start, end) if "ET" in targets else 0,
+                pet_years=whole_years(store, DERIVED["PET"], start, end),
+                inputs=tuple(trust.inputs),
+                water_terms=options.water_balance,
             )
-            Product(path).check(deliveries[-1].identity)
-        return cls(root, options, Pass(store, grid, period, options.cold_start, deliveries), tiles, ensembles)
+            product, identity = Product(path), {"run": _weights(run), **shared}
+            product.check(identity)
+            product.check_resumable(tiles)
+            facts = _facts(run, members[0], store)
+            deliveries.append(Delivery(run.path.absolute(), step, product, layout, identity, facts))
+        work = Pass(store, grid, period, options.cold_start, deliveries, water_terms=options.water_balance)
+        return cls(root, options, work, tiles, ensembles)
 
     @property
     def arguments(self) -> list[str]:
@@ -174,15 +186,59 @@ class Upscaling:
 
     def finish(self) -> bool:
         """Publish each product whose tiles are all there, and say whether all are complete."""
-        done = [each.product for each in self.work.deliveries if each.product.finish(each.layout.groups, self.tiles)]
-        for product in done:
+        done = [each for each in self.work.deliveries if each.product.finish(each.layout.groups, self.tiles)]
+        for delivery in done:
+            product = delivery.product
             if missing := product.attrs["missing_cell_steps"]:
                 log.warning("%s is complete; %d cell-steps had no drivers (see `coverage`)", product.path, missing)
             else:
                 log.info("%s is complete", product.path)
             for line in describe_totals(product.attrs):
                 log.info("%s", line)
+            evaporates = {*FROM_LATENT_HEAT, *FROM_LATENT_HEAT.values()} & set(delivery.layout.targets)
+            if evaporates and delivery.facts["water_balance"] == "unconstrained":
+                log.warning("Its evaporation is unconstrained: the model keeps no water balance, so it may exceed rain")
+            if product.is_outdated:
+                log.warning("It was made by another version of fluxnets and is left as it is. Delete it to remake it.")
         return len(done) == len(self.work.deliveries)
+
+
+def _members_for(run: Run, store: ForcingStore) -> list[Bundle]:
+    """A run's members; in their daily form if they have one and the meteorology has no hours."""
+    members = run.members()
+    model = members[0].estimator
+    has_hours = timeaxis.is_subdaily(store.met.step or "1D")
+    if model.has_daily_form and timeaxis.is_subdaily(model.spec.step) and not has_hours:
+        return [replace(member, estimator=member.estimator.daily()) for member in members]
+    return members
+
+
+def _weather_needed(ensembles: Sequence[Sequence[Bundle]], store: ForcingStore) -> list[str]:
+    """For each run, one variable of the meteorology without which it predicts nothing; none if a run needs none."""
+    needed = set()
+    for members in ensembles:
+        weather = [name for name in members[0].estimator.spec.drivers if store.is_weather(name)]
+        if not weather:
+            return []
+        needed.add(weather[0])
+    return sorted(needed)
+
+
+def _facts(run: Run, member: Bundle, store: ForcingStore) -> dict[str, Any]:
+    """The attributes that say what a product was made with."""
+    sites = run.sites_learnt()
+    return {
+        **storage.stamp("product", simulated=run.simulated or store.simulated),
+        "Conventions": "CF-1.10",
+        "land_mask": int(store.has_land_mask),
+        "model": member.name,
+        "model_step": member.estimator.spec.step,
+        "features": ", ".join(run.manifest["config"]["features"]),
+        "water_balance": "conserved" if member.estimator.conserves_water else "unconstrained",
+        "training_sites": [
+            [str(name), float(lat), float(lon)] for name, lat, lon in sites[["lat", "lon"]].itertuples()
+        ],
+    }
 
 
 def _period(store: ForcingStore, step: timeaxis.Step, extent: Extent) -> tuple[int, int]:

@@ -20,6 +20,8 @@ from fluxnets.upscaling.tiles import Tile, deal
 
 # Until every tile is done the groups lie under this name, where no reader looks for them.
 _PARTIAL = "incomplete"
+# Raised whenever the same run, forcing and options come to give other values or arrays. The first had no number.
+_REVISION = 2
 
 
 def open_product(path: str | Path, group: str = "monthly") -> xr.Dataset:
@@ -64,6 +66,11 @@ class Product:
         return bool(self.attrs["complete"])
 
     @property
+    def is_outdated(self) -> bool:
+        """Whether it was begun by a version of fluxnets that computed its values otherwise."""
+        return not storage.is_vacant(self.path) and self.attrs.get("revision", 1) != _REVISION
+
+    @property
     def shards_file(self) -> Path:
         """Holds the number of shards of the latest attempt."""
         return self.path / "tasks" / "shards.json"
@@ -94,6 +101,14 @@ class Product:
                 "Choose another output, or delete this one."
             )
 
+    def check_resumable(self, tiles: Sequence[Tile]) -> None:
+        """Refuse to add `tiles` to those of another version. A whole product needs none, and is left as it is."""
+        if self.is_outdated and not (self.is_complete and all(map(self.has, tiles))):
+            raise UserError(
+                f"{self.path} was begun by another version of fluxnets, whose values must not be mixed with this "
+                "one's. Finish it with that version, choose another output, or delete it."
+            )
+
     def claim(
         self, layout: Layout, tiles: Sequence[Tile], identity: Mapping[str, Any], facts: Mapping[str, Any], shards: int
     ) -> None:
@@ -102,8 +117,10 @@ class Product:
             self.check(identity)
             if storage.is_vacant(self.path):
                 with storage.atomic(self.path) as draft:
+                    # A group is often saved as NetCDF, whose attributes cannot hold a table.
+                    plain_facts = {name: fact for name, fact in facts.items() if not isinstance(fact, list)}
                     for group in layout.groups:
-                        layout.create_group(draft / _PARTIAL / group, group, facts)
+                        layout.create_group(draft / _PARTIAL / group, group, plain_facts)
                     arrays = Product(draft).arrays("monthly")
                     stems = [
                         "/".join([name, *map(str, index)])
@@ -113,7 +130,7 @@ class Product:
                     ]
                     storage.write_json(draft / "tasks" / "chunks.json", stems)
                     TaskList(draft).write(tile_tasks(self.path, [self], tiles))
-                    attrs = {**facts, "made_from": identity, "complete": 0}
+                    attrs = {**facts, "made_from": identity, "revision": _REVISION, "complete": 0}
                     zarr.create_group(draft, zarr_format=storage.ZARR_FORMAT, attributes=attrs)
             storage.write_json(self.shards_file, shards)
 

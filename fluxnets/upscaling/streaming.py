@@ -1,5 +1,6 @@
 """Ensembles run through time on the land cells of one tile, sharing one pass over the forcing."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -9,16 +10,17 @@ import numpy as np
 from fluxnets import timeaxis
 from fluxnets.features import normals
 from fluxnets.features.kernels import Array
-from fluxnets.features.prepare import Places, Series, prepare, span_needed, spin_up
+from fluxnets.features.prepare import Places, prepare, spin_up
 from fluxnets.features.spec import FeatureSpec
-from fluxnets.grids.interpolation import Bilinear
-from fluxnets.grids.layer import Layer
 from fluxnets.grids.store import ForcingStore
 from fluxnets.models.estimator import Estimator, longest
+from fluxnets.physics import keep_physical
 from fluxnets.upscaling.engine import Engine
+from fluxnets.upscaling.source import Source
 
 Ensemble = Sequence[Estimator]
 _BLOCK_STEPS = (24, 2**10)
+_KEPT_VALUES = 2**26  # of features, between a spin-up and the same steps of the period
 
 
 class Block(NamedTuple):
@@ -27,6 +29,7 @@ class Block(NamedTuple):
     x: Array  # (time, cell, feature)
     y: Array  # (member, time, cell, target)
     valid: Array  # (time, cell): false where a driver is missing
+    water: Array | None = None  # (time, cell, term): the members' mean of the `WATER_TERMS`
 
 
 class Stretch(NamedTuple):
@@ -74,40 +77,100 @@ def stream(
     stretches: Sequence[Stretch],
     engine: Engine,
     climate: tuple[int, int] | None = None,
+    *,
+    water_terms: bool = False,
 ) -> Iterator[Block]:
-    """Each ensemble's predictions for the stretches that count. The next stretch is read while one is computed.
+    """Each ensemble's predictions for the stretches that count, with its `water_terms` if they are asked for.
 
     Normals come from the steps of `climate`, by default the whole forcing.
     """
-    source = _Source(forcing, [members[0].spec for members in ensembles], places, engine)
     memories = [longest_memory(members) for members in ensembles]
-    # Through a long gap the models see average conditions, which keeps their state finite.
-    typical = [np.mean([member.scaling.x_mean for member in members], axis=0) for members in ensembles]
     states: list[list[Any]] = [[None] * len(members) for members in ensembles]
     remembered: list[Any] = [None] * len(ensembles)
-    constants = [_normals(forcing, members[0].spec, places, engine, climate) for members in ensembles]
+    features = _features(forcing, ensembles, places, stretches, engine, climate)
+    for (first, _, ahead), of_stretch in zip(stretches, features, strict=True):
+        for which, (members, memory) in enumerate(zip(ensembles, memories, strict=True)):
+            if memory is not None and ahead >= memory:
+                continue  # too long before the period for this model to remember
+            x, valid = of_stretch[which]
+            if members[0].spec.remembers:
+                remembered[which] = engine.remember(members[0].spec, x, remembered[which])
+            if ahead >= 0:
+                states[which] = [one.spin_up(x, state) for one, state in zip(members, states[which], strict=True)]
+            else:
+                y, water = _predict(members, x, states[which], engine, water_terms=water_terms)
+                yield Block(which, first, x, y, valid, water)
+
+
+def _predict(
+    members: Ensemble, x: Array, states: list[Any], engine: Engine, *, water_terms: bool
+) -> tuple[Array, Array | None]:
+    """A `Block`'s `y` and `water`. The members' `states` are moved on."""
+    targets = members[0].targets
+    y = engine.empty((len(members), *x.shape[:2], len(targets)))
+    water: Array = 0
+    for number, member in enumerate(members):
+        if water_terms:
+            columns, states[number] = member.stream_water(x, states[number])
+            y[number] = columns[..., : len(targets)]
+            water += columns  # whole rows add up much faster than part of each
+        else:
+            y[number], states[number] = member.stream(x, states[number])
+        keep_physical(y[number], targets)
+    return y, (water[..., len(targets) :] / len(members) if water_terms else None)
+
+
+def _features(
+    forcing: ForcingStore,
+    ensembles: Sequence[Ensemble],
+    places: Places,
+    stretches: Sequence[Stretch],
+    engine: Engine,
+    climate: tuple[int, int] | None,
+) -> Iterator[list[tuple[Array, Array]]]:
+    """For each stretch, every ensemble's gap-free `x` and its `valid`. The next is read while one is computed.
+
+    A stretch that is played again, as a first year is after serving as its own spin-up, is kept if there is room.
+    """
+    specs = [members[0].spec for members in ensembles]
+    source = Source(forcing, specs, places, engine)
+    # Through a long gap the models see average conditions, which keeps their state finite.
+    typical = [np.mean([member.scaling.x_mean for member in members], axis=0) for members in ensembles]
+    normal_columns = [_normals(forcing, spec, places, engine, climate) for spec in specs]
+    spans = [(stretch.first, stretch.stop) for stretch in stretches]
+    to_keep = _worth_keeping(spans, len(places.lat) * sum(len(spec.names) for spec in specs))
+    kept: dict[tuple[int, int], list[tuple[Array, Array]]] = {}
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(source.read, stretches[0])
-        for number, (first, stop, ahead) in enumerate(stretches):
-            drivers = source.at_cells(coming.result())
-            if number + 1 < len(stretches):
-                coming = reader.submit(source.read, stretches[number + 1])
-            for which, (members, memory) in enumerate(zip(ensembles, memories, strict=True)):
-                if memory is not None and ahead >= memory:
-                    continue  # too long before the period for this model to remember
-                x = prepare(members[0].spec, drivers, places, first, stop, engine)
-                valid = engine.fill_missing(x, typical[which])
-                for column, values in constants[which].items():
+        reading = {0: reader.submit(source.read, *spans[0])}
+        for number, span in enumerate(spans):
+            if number + 1 < len(spans) and spans[number + 1] not in kept:
+                reading[number + 1] = reader.submit(source.read, *spans[number + 1])
+            fields = reading.pop(number, None)
+            if span in kept:
+                yield kept[span]
+                continue
+            assert fields
+            drivers, prepared = source.at_cells(fields.result()), []
+            for spec, means, constants in zip(specs, typical, normal_columns, strict=True):
+                x = prepare(spec, drivers, places, *span, engine)
+                valid = engine.fill_missing(x, means)
+                for column, values in constants.items():
                     x[:, :, column] = engine.put(values)
-                if members[0].spec.remembers:
-                    remembered[which] = engine.remember(members[0].spec, x, remembered[which])
-                if ahead >= 0:
-                    states[which] = [one.spin_up(x, state) for one, state in zip(members, states[which], strict=True)]
-                    continue
-                y = engine.empty((len(members), *valid.shape, len(members[0].targets)))
-                for member, estimator in enumerate(members):
-                    y[member], states[which][member] = estimator.stream(x, states[which][member])
-                yield Block(which, first, x, y, valid)
+                prepared.append((x, valid))
+            if span in to_keep:
+                kept[span] = prepared
+            yield prepared
+
+
+def _worth_keeping(spans: Sequence[tuple[int, int]], values_per_step: int) -> set[tuple[int, int]]:
+    """As many of the spans that occur more than once as there is room for."""
+    chosen, room = set(), _KEPT_VALUES
+    for (first, stop), times in Counter(spans).items():
+        size = (stop - first) * values_per_step
+        if times > 1 and size <= room:
+            chosen.add((first, stop))
+            room -= size
+    return chosen
 
 
 def _normals(
@@ -116,42 +179,12 @@ def _normals(
     """The columns that describe each cell's climate, from a pass of their own over the forcing."""
     if not spec.has_normals:
         return {}
-    source, length = _Source(forcing, [spec], places, engine), block_length(forcing, spec.step, len(places.lat), engine)
+    source, length = Source(forcing, [spec], places, engine), block_length(forcing, spec.step, len(places.lat), engine)
     totals: list[Array] = [0, 0]
     for stretch in schedule(forcing, spec.step, period or forcing.period(spec.step), 0, length):
-        x = prepare(spec, source.at_cells(source.read(stretch)), places, *stretch[:2], engine)
+        x = prepare(spec, source.at_cells(source.read(*stretch[:2])), places, *stretch[:2], engine)
         valid = engine.fill_missing(x, np.zeros(len(spec.names), np.float32))
         months = timeaxis.index_of(timeaxis.edges(stretch.first, stretch.stop - 1, spec.step), "1MS") % 12
         totals = [held + new for held, new in zip(totals, engine.add_up(x[None], valid, months, 12), strict=True)]
     sums, counts = map(engine.get, totals)
     return normals.of_months(spec, sums[:, 0] / np.where(counts, counts, np.nan)[..., None])
-
-
-class _Source:
-    """The drivers of several models at some cells, each read and interpolated once."""
-
-    def __init__(self, forcing: ForcingStore, specs: Sequence[FeatureSpec], places: Places, engine: Engine) -> None:
-        self.specs, self.engine = specs, engine
-        self.layers: dict[str, tuple[Layer, Bilinear]] = {}
-        for name in dict.fromkeys(name for spec in specs for name in spec.drivers):
-            layer = forcing.layer(name)
-            assert layer
-            self.layers[name] = layer, Bilinear(layer.lat, layer.lon, places.lat, places.lon)
-
-    def read(self, stretch: Stretch) -> dict[str, tuple[int, np.ndarray]]:
-        """Each driver's first interval, and its field on the nodes around the cells."""
-        fields = {}
-        for name, (layer, bilinear) in self.layers.items():
-            users = [spec for spec in self.specs if name in spec.drivers]
-            spans = [span_needed(spec, name, layer.step, *stretch[:2]) for spec in users] if layer.step else [(0, 1)]
-            low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-            fields[name] = low, layer.read(low, high, bilinear.rows, bilinear.columns)
-        return fields
-
-    def at_cells(self, fields: dict[str, tuple[int, np.ndarray]]) -> dict[str, Series | Array]:
-        drivers = {}
-        for name, (layer, bilinear) in self.layers.items():
-            low, field = fields[name]
-            values = self.engine.to_cells(bilinear, field)
-            drivers[name] = Series(values, low, layer.step) if layer.step else values[0]
-        return drivers

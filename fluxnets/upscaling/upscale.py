@@ -27,6 +27,7 @@ def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "
     period: the first and last year, month or day in UTC, both included, such as `("2001", "2021-06")`; or one.
     resolution: degrees; a coarser grid to average the land cells onto before writing.
     hold: drivers whose first year is repeated throughout, for a factorial experiment.
+    water_balance: also write precipitation, supply, surplus and the stores, for a model that conserves water.
     tile: a tile's width in the forcing's cells, 40 by default.
     cold_start: skip the spin-up.
     device, workers: 'auto', 'cpu', 'cuda' or 'cuda:N'; processes, by default one per core or GPU.

@@ -3,6 +3,8 @@ import pytest
 
 from fluxnets import timeaxis
 from fluxnets.evaluation import applicability, intervals
+from fluxnets.runs.trust import Trust
+from fluxnets.variables import IGBP
 
 
 def site(rng, steps, noise):
@@ -68,3 +70,60 @@ def test_a_place_beyond_the_driest_tower_is_outside_however_noisy_the_months():
     climates[20:] = climates[20:].mean(axis=1, keepdims=True)
     found = applicability.dissimilarity(climates[:20], np.arange(20) % 4, climates[20:], np.array([True]))
     assert list(found > 1) == [False, False, True]
+
+
+def test_an_interval_of_evaporation_ends_at_zero_and_still_covers_noisy_nights():
+    rng = np.random.default_rng(0)
+    sites = [site(rng, 5000, 1) for _ in range(11)]
+    interval, (observed, predicted) = intervals.calibrate(sites[:10], "ET"), sites[10]
+    lower, upper = interval.bounds(predicted)
+    assert lower.min() == 0
+    assert (observed < 0).mean() > 0.1
+    inside = (observed.clip(min=0) >= lower) & (observed <= upper)
+    np.testing.assert_array_equal(interval.covers(sites[10]), inside)
+    assert inside.mean() == pytest.approx(0.9, abs=0.015)
+
+
+def climate(celsius, light=150):
+    """`(month, feature)` of TA and SW_IN, with a northern summer."""
+    season = -np.cos(np.arange(12) * np.pi / 6)
+    return np.column_stack([celsius + 8 * season, light + 80 * season])
+
+
+@pytest.fixture(params=["with classes", "without"])
+def trust(request):
+    """Grassland towers from 0 to 26 °C, and savanna towers at 24 and 26 °C."""
+    celsius, classes = [*range(0, 28, 2), 24, 26], ["GRA"] * 14 + ["SAV", "WSA"]
+    weather = np.array([climate(value, 150 + 5 * (number % 3 - 1)) for number, value in enumerate(celsius)])
+    types = np.array([[name == "GRA", name != "GRA"] for name in classes], float)
+    climates = np.concatenate([weather, np.tile(types[:, None], (1, 12, 1))], axis=2)
+    features = ["TA", "SW_IN", "PFT_GRA", "PFT_SAV"]
+    return Trust({}, features, climates, np.arange(16) % 4, classes if request.param == "with classes" else None)
+
+
+@pytest.mark.parametrize(
+    ("place", "igbp", "cause"),
+    [
+        (climate(8), "GRA", None),
+        (climate(25), "WSA", None),
+        (np.roll(climate(8), 6, axis=0), "GRA", None),  # southern seasons, at whatever latitude
+        (climate(8), "SAV", "pft"),  # savannas have towers, and so has this climate, but not together
+        (climate(8), "ENF", "pft"),
+        (climate(8), "URB", "pft"),
+        (climate(-9), "GRA", "TA"),
+        (climate(8, light=260), "SAV", "SW_IN"),
+    ],
+)
+def test_a_place_needs_towers_of_its_class_in_its_climate(place, igbp, cause, trust):
+    verdict = trust.judge(place[None], np.array([IGBP.index(igbp)]))
+    assert (verdict.inside[0], verdict.outside[0]) == (cause is None, cause is not None)
+    if cause:
+        assert trust.inputs[verdict.cause[0]] == cause
+
+
+def test_a_season_alone_is_not_judged(trust):
+    places = np.array([climate(8)] * 2)
+    places[0, 11:], places[1, :11] = np.nan, np.nan
+    verdict = trust.judge(places, np.array([IGBP.index("GRA")] * 2))
+    assert list(verdict.inside) == [True, False]
+    assert not verdict.outside.any()

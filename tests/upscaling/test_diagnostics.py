@@ -12,8 +12,9 @@ from fluxnets.runs.trust import Trust
 from fluxnets.training.calibration import Calibration
 from fluxnets.training.config import read_settings
 from fluxnets.training.plan import Plan
-from fluxnets.upscaling.diagnostics import Diagnostics
+from fluxnets.upscaling.diagnostics import Diagnostics, describe_totals
 from tests.support import editable_copy, read, upscale
+from tests.upscaling.made import write_days
 
 
 @pytest.fixture(scope="module")
@@ -49,19 +50,21 @@ def test_monthly_bounds_are_the_towers_monthly_interval_in_the_products_unit(pro
     monthly, interval = read(product[0], "monthly"), Trust.load(Run(trained("xgboost"))).intervals["monthly"]["ET"]
     half = 24 * interval.around(monthly["ET"].values / 24)
     np.testing.assert_allclose(monthly["ET_upper"] - monthly["ET"], half, atol=1e-5)
-    np.testing.assert_allclose(monthly["ET"] - monthly["ET_lower"], half, atol=1e-5)
+    np.testing.assert_allclose(monthly["ET_lower"], (monthly["ET"] - half).clip(min=0), atol=1e-5)
 
 
 def test_reported_coverage_is_that_of_the_stored_bounds(world, trained, tmp_path):
     run = trained("xgboost")
     bounds, observed = read(run / "predictions.zarr", "intervals"), read(run / "observations.zarr")["ET"]
+    observed = observed.clip(min=0)
     inside = ((observed >= bounds["ET_lower"]) & (observed <= bounds["ET_upper"])).sum("time") / observed.count("time")
     reported = pd.read_csv(run / "coverage.csv").query("target == 'ET' and scale == 'step'")
     np.testing.assert_allclose(reported["covered"], inside.sel(site=reported["site"].to_numpy()), atol=1e-3)
     assert 0.85 < inside.mean() < 0.95
     new = fluxnets.predict(run, world.towers, tmp_path / "new.zarr")
-    middle = (read(new, "intervals")["ET_lower"] + read(new, "intervals")["ET_upper"]) / 2
-    np.testing.assert_allclose(middle, read(new)["ET"].mean("member"), atol=1e-6)
+    bounds, mean = read(new, "intervals"), read(new)["ET"].mean("member")
+    mirrored = mean - (bounds["ET_upper"] - mean)
+    np.testing.assert_allclose(bounds["ET_lower"], mirrored.clip(min=0), atol=1e-6)
 
 
 def test_a_sites_own_errors_do_not_set_its_interval(trained):
@@ -97,3 +100,28 @@ def test_the_product_shows_where_a_driver_was_filled_from_its_seasonal_cycle(wor
     expected = share.interp(lat=monthly["lat"], lon=monthly["lon"]).where(monthly["ET"][0].notnull())
     np.testing.assert_allclose(monthly["drivers_filled"], expected, atol=1e-5)
     assert read(out).attrs["land_mask"] == 1
+
+
+def test_the_input_responsible_is_named(product):
+    monthly, attrs = read(product[0], "monthly"), read(product[0]).attrs
+    flags = monthly["limiting_input"]
+    meanings = dict(zip(flags.flag_values, flags.flag_meanings.split(), strict=True))
+    assert {meanings[flag] for flag in flags[:, 0].values} == {"TA"}
+    assert (flags == 0).equals(monthly["applicable"] == 1)
+    shares = attrs["area_outside_by_input"]
+    assert sum(shares.values()) == pytest.approx(attrs["area_outside_applicability"])
+    assert f"TA on {shares['TA']:.0%}" in "".join(describe_totals(attrs))
+
+
+def test_applicability_does_not_depend_on_the_period(product, trained, tmp_path):
+    december = upscale(trained("xgboost"), product[1], tmp_path / "p.zarr", period="2017-12")
+    for name in ("dissimilarity", "applicable", "limiting_input"):
+        np.testing.assert_allclose(read(december, "monthly")[name], read(product[0], "monthly")[name], rtol=1e-5)
+
+
+def test_applicability_is_unknown_with_a_month_of_forcing(daily_run, tmp_path):
+    forcing = write_days(tmp_path / "f.zarr", [40], [0, 1], {"TA": np.full((31, 1, 2), 5)})
+    out = upscale(daily_run, forcing, tmp_path / "p.zarr")
+    assert read(out, "monthly")["applicable"].isnull().all()
+    (line,) = describe_totals(read(out).attrs)
+    assert line.startswith("Applicability is unknown on 100% of the land")

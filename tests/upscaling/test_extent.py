@@ -51,7 +51,7 @@ def test_a_cell_gets_its_own_weather_and_sun(lat, lon, temperature, run, product
     first = int(timeaxis.index_of(np.datetime64("2020-02-29"), "1h"))
     sun = physics.potential_radiation(np.arange(first, first + 25), lat, lon)
     x = np.stack([np.full_like(sun, temperature), sun], axis=-1)
-    expected = 24 * np.mean([member.estimator.stream(x)[0] for member in Run(run).members()])
+    expected = 24 * np.mean([member.estimator.stream(x)[0].clip(min=0) for member in Run(run).members()])
     assert read(product, "daily")["ET"].sel(time="2020-02-29", lat=lat, lon=lon) == pytest.approx(expected, abs=1e-5)
 
 
