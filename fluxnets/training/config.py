@@ -12,7 +12,7 @@ from fluxnets.models.estimator import Estimator, find, label_of, model_settings,
 from fluxnets.settings import Names, Settings, Source
 from fluxnets.training.default_features import default_features
 
-DEFAULT_MODEL = "lstm"
+DEFAULT_MODEL = "hybrid"
 DEFAULT_FOLDS = 8
 PathText = Annotated[str, Field(min_length=1)]
 Model = Annotated[dict[str, Any], BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)]
@@ -143,6 +143,11 @@ class TrainSettings(Settings):
         return expand(find(self.model["name"]).inputs(model_settings(self.model), self.features))
 
     @property
+    def takes_daily_means(self) -> bool:
+        """Whether a plain run's model, or a part of it, has a daily form, and so takes `FeatureSpec.with_days`."""
+        return any(kind.has_daily_form for kind in find(self.model["name"]).kinds(model_settings(self.model)))
+
+    @property
     def plain(self) -> dict[str, Any]:
         """As YAML holds them. What a sweep varies stands in its lists alone."""
         swept: Any = {"model": True, "features": True, "split": {"method"} if len(self.sweep.splits) > 1 else set()}
@@ -196,7 +201,7 @@ def _feature_sets(config: TrainSettings, models: Iterable[dict[str, Any]]) -> tu
         return (config.features,)
     if config.sweep.features:
         return tuple(dict.fromkeys(config.sweep.features))
-    if all(model["name"] == "hybrid" for model in models):
+    if all(model["name"] == DEFAULT_MODEL for model in models):
         return (default_features(config.stores, config.sites.takes, config.split.folds or DEFAULT_FOLDS),)
     return (config.features,)
 

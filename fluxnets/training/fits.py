@@ -12,8 +12,9 @@ from fluxnets.errors import Diverged, UserError
 from fluxnets.models.bundle import MANIFEST, Bundle
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Fit, find, model_settings
-from fluxnets.models.inference import predict_sites, validation_loss
+from fluxnets.models.inference import predict_sites
 from fluxnets.models.scaling import Scaling
+from fluxnets.models.validation import loss_on_all_steps
 from fluxnets.training.setups import Setup
 from fluxnets.training.splits import ROLES
 from fluxnets.training.tracking import record_losses
@@ -94,7 +95,7 @@ def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
     seed = int(np.random.SeedSequence([setup.config.seed, fold]).generate_state(1)[0]) >> 1
     with record_losses(setup, trial, fold) as record:
         estimator.fit(parts["train"], parts["valid"], Fit(seed, scratch, record))
-    loss = validation_loss(estimator, parts["valid"]) if setup.split.stopping else None
+    loss = loss_on_all_steps(estimator, parts["valid"]) if setup.split.stopping else None
     if loss is not None and not math.isfinite(loss):
         raise Diverged(f"The validation loss of {model['name']} is {loss}. Check the model's settings.")
     sites = {role: part.all_sites for role, part in parts.items()}

@@ -31,7 +31,7 @@ class Plan:
             check_folder(Run(Path(config.run)), config, {})
         data, setups, skipped = {}, {}, {}
         for name, own in expand(config).items():
-            key = (own.inputs, own.split.method, find(own.model["name"]).has_daily_form)
+            key = (own.inputs, own.split.method, own.takes_daily_means, find(own.model["name"]).has_daily_form)
             if only not in (None, name):
                 continue
             try:

@@ -34,7 +34,7 @@ def check_folder(run: Run, config: TrainSettings, data: Mapping[str, str]) -> No
 def _check_settings(run: Run, config: TrainSettings) -> None:
     before, now = _with_new_defaults(run.manifest["identity"]), config.identity
     names = [identity.get("model", {}).get("name") for identity in (before, now)]
-    if names == [_FORMER_DEFAULT_MODEL, DEFAULT_MODEL] and names[0] != names[1]:
+    if names == [_FORMER_DEFAULT_MODEL, DEFAULT_MODEL]:
         raise UserError(
             f"{run.path} holds a run of {_FORMER_DEFAULT_MODEL}, which used to be the default model; the default is "
             f"now {DEFAULT_MODEL}. To go on with this run, add model.name={_FORMER_DEFAULT_MODEL}. To train "

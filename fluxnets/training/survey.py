@@ -53,7 +53,7 @@ def survey(config: TrainSettings) -> Survey:
     spec = FeatureSpec(_feature_names(stores, config), stores.finest.step)
     _check_features(stores, spec, config)
     sites = _chosen(stores, config.sites)
-    spec_for = partial(_resolved_spec, stores.finest, spec, kind.has_daily_form)
+    spec_for = partial(_resolved_spec, stores.finest, spec, config.takes_daily_means)
     corpus, table = _read_sites(stores.finest, sites, spec_for, config)
     if stores.daily is None:
         return Survey(corpus, table, sites)
@@ -154,7 +154,7 @@ def _failed_check(store: TowerStore, site: str, choice: SiteSettings) -> str:
     return f"failed a check ({problem}); name it in sites.include to use it anyway"
 
 
-def _resolved_spec(store: TowerStore, spec: FeatureSpec, has_daily_form: bool, sites: list[str]) -> FeatureSpec:
+def _resolved_spec(store: TowerStore, spec: FeatureSpec, with_days: bool, sites: list[str]) -> FeatureSpec:
     """With each time-varying driver's coarsest resolution among the sites, which all of them are then given."""
     resolutions = {}
     for name in spec.drivers:
@@ -162,7 +162,7 @@ def _resolved_spec(store: TowerStore, spec: FeatureSpec, has_daily_form: bool, s
             steps = [driver_resolution(store, site, name) for site in sites]
             resolutions[name] = max(steps, key=timeaxis.HOURS.__getitem__, default=store.step)
     resolved = replace(spec, resolutions=resolutions)
-    return resolved.with_days if has_daily_form else resolved
+    return resolved.with_days if with_days else resolved
 
 
 def _check_has_sites(corpus: Corpus, table: pd.DataFrame) -> None:

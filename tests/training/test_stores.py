@@ -117,6 +117,11 @@ def test_without_a_daily_store_daily_intervals_come_from_whole_days_of_hours(wor
     assert 0 < widths["daily"] < widths["step"]
 
 
+def test_a_blend_gives_a_part_with_a_daily_form_its_daily_means(hours):
+    found, _ = data_of(hours, model={"name": "blend", "parts": [{"name": "hybrid"}, {"name": "linear"}]})
+    assert "TA@day" in found.corpus.spec.names
+
+
 def test_predictions_of_days_have_daily_intervals_and_say_where_they_come_from(both, days, tmp_path):
     out = fluxnets.predict(both.path, days, tmp_path / "days.zarr")
     mean = read(out)["ET"].mean("member").values
@@ -155,8 +160,10 @@ def test_a_fold_from_either_store_holds_and_the_other_sites_even_the_folds_out(w
     assert data_of(hours, labelled, rival)[1].count == 3
 
 
-def test_folds_without_hours_to_test_or_stop_on_are_scored_on_their_days(hours, days, tmp_path):
-    run = Run(fluxnets.train(settings(hours, days, split={"method": "leave_one_site_out"}), run=tmp_path / "run"))
+def test_the_default_model_copes_with_folds_that_lack_hours_or_days_to_test_or_stop_on(hours, days, tmp_path):
+    short = {"max_steps": 2, "batch_size": 2, "width": 4}
+    config = settings(hours, days, model=short, split={"method": "leave_one_site_out"})
+    run = Run(fluxnets.train(config, run=tmp_path / "run"))
     assert all(np.isfinite(bundle.facts["validation_loss"]) for bundle in run.members())
     assert np.isfinite(read(run.at("1D").predictions)["ET"]).any("time").all()
 

@@ -1,0 +1,65 @@
+"""What a command means when it names no model or features, in a new folder and in one from an earlier version."""
+
+import logging
+import shutil
+
+import pytest
+
+import fluxnets
+from fluxnets import storage
+from fluxnets.errors import UserError
+from fluxnets.runs.folder import Run
+from fluxnets.training.config import read_settings
+from tests.support import quick
+from tests.training.two_steps import SITES, write_store
+
+
+@pytest.fixture(scope="module")
+def partly_dry(world, once):
+    """The first two of the eight towers have no rain gauge."""
+
+    def without_rain(site, table):
+        return table.drop(columns="P_F") if site in SITES[:2] else table
+
+    return once("partly-dry", lambda folder: write_store(world, folder / "days.zarr", SITES, "1D", edit=without_rain))
+
+
+def features(towers, *overrides):
+    return read_settings([{"towers": towers, "run": "unused"}, *overrides]).plain["features"]
+
+
+def test_only_the_default_model_takes_rain_unasked(world, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "fluxnets")
+    assert read_settings(["towers=a.zarr", "run=b"]).model["name"] == "hybrid"
+    assert features(world.towers) == features(world.towers, "model.name=hybrid") == ["met", "prec"]
+    assert "every site has rain" in caplog.text
+    assert features(world.towers, "features=met") == features(world.towers, "model.name=lstm") == ["met"]
+    assert features(tmp_path / "not-yet.zarr") == ["met"]
+
+
+def test_rain_is_taken_unless_it_costs_too_many_sites(world, partly_dry, caplog):
+    assert features(partly_dry, "split.folds=3") == ["met", "prec"]
+    assert "lack rain (SIM-01, SIM-02)" in caplog.text
+    assert features(partly_dry) == ["met"]  # six sites cannot fill eight folds
+    assert "not bounded by rain" in caplog.text
+    fewer = ("split.folds=3", "sites.exclude=SIM-08")
+    assert features(partly_dry, *fewer) == features([world.towers, partly_dry], *fewer) == ["met"]
+
+
+@pytest.mark.parametrize("name", ["lstm", "blend"])
+def test_a_setting_that_is_newer_than_a_run_changes_nothing_at_its_default(name, world, trained, tmp_path):
+    run = Run(shutil.copytree(trained(name), tmp_path / "run"))
+    manifest = storage.read_json(run.manifest_file)
+    model = manifest["identity"]["model"]
+    del manifest["steps"], manifest["identity"]["day_share"], manifest["identity"]["split"]["distance"]
+    del (model["parts"][0] if name == "blend" else model)["weight_decay"]
+    storage.write_json(run.manifest_file, manifest)
+    fluxnets.train(quick(name), towers=world.towers, run=run.path)
+    assert run.steps == ["1h"]
+    with pytest.raises(UserError, match=r"day_share was 0\.5, now 0\.9"):
+        fluxnets.train(quick(name), towers=world.towers, run=run.path, day_share=0.9)
+
+
+def test_a_run_of_the_former_default_says_how_to_go_on(world, trained):
+    with pytest.raises(UserError, match=r"add model\.name=lstm"):
+        fluxnets.train(towers=world.towers, run=trained("lstm"))
