@@ -28,6 +28,7 @@ class Bilinear:
         corners = row_of.reshape(-1, 2, 1) * len(self.columns) + column_of.reshape(-1, 1, 2)
         self.corners = corners.reshape(-1, 4).astype(np.uint32)
         self.weights = (north.weights[:, :, None] * east.weights[:, None, :]).reshape(-1, 4).astype(np.float32)
+        self._is_on_nodes = bool((self.weights[:, 0] == 1).all())
         # Where each run of cells with the same corners begins, and where the last ends.
         changes = np.flatnonzero((self.corners[1:] != self.corners[:-1]).any(axis=1)) + 1
         self._runs = np.unique(np.concatenate([[0], changes, [len(lat)]])).astype(np.uint64)
@@ -35,6 +36,8 @@ class Bilinear:
     def __call__(self, field: np.ndarray) -> np.ndarray:
         """`(time, rows, columns)` to float32 `(time, cell)`."""
         nodes = np.ascontiguousarray(field, dtype=np.float32).reshape(len(field), len(self.rows) * len(self.columns))
+        if self._is_on_nodes:
+            return nodes.take(self.corners[:, 0], axis=1)
         return _interpolate(nodes, self.corners, self.weights, self._runs)
 
 

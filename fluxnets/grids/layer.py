@@ -7,7 +7,7 @@ import zarr
 
 from fluxnets import timeaxis
 
-_BUFFER_VALUES = 2**21  # of one layer
+_BUFFER_VALUES = 2**23  # of one layer: a year of days on 150 × 150 nodes
 
 
 class Buffer:
@@ -63,7 +63,9 @@ class Layer:
         """`(rows, columns)`: whether a node has a value at any time. Reading stops as soon as all have had one."""
         known = np.zeros((len(rows), len(columns)), bool)
         steps, height, _ = self.array.chunks
-        for top in range(0, len(rows), height):  # a strip at a time, since a globe's chunk of time is too large
+        if self.buffer:  # a tile's nodes are taken together, and kept; a globe's would be too many for that
+            height = len(rows)
+        for top in range(0, len(rows), height):
             strip = slice(top, top + height)
             for first in range(0, self.array.shape[0], steps):
                 values = self._stored(first, min(first + steps, self.array.shape[0]), rows[strip], columns)

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fluxnets.features.prepare import Places
+from fluxnets.runs.folder import Run
+from fluxnets.runs.trust import Trust
 from fluxnets.upscaling import streaming
+from fluxnets.upscaling.climate import Climate
 from fluxnets.upscaling.plan import Upscaling
 from fluxnets.upscaling.tile_task import choose_engine
 
@@ -66,6 +70,7 @@ def estimate(job: Upscaling, numbers: list[int]) -> Estimate:
         memory = streaming.longest_memory(members)
         if steps := spin_up if memory is None else min(memory, spin_up):
             per_cell += pace(members, sample._replace(ahead=0)) * steps
+    per_cell += _seconds_for_climate(job, places) / len(places.lat)
     count = sum(job.tiles[number].land_cells for number in numbers)
     layouts = [delivery.layout for delivery in work.deliveries]
     values = [layout.values_per_cell(group) for layout in layouts for group in layout.groups]
@@ -79,3 +84,12 @@ def estimate(job: Upscaling, numbers: list[int]) -> Estimate:
         seconds=count * per_cell + len(numbers) * len(values) * _SECONDS_TO_WRITE_A_TILE,
         device=device,
     )
+
+
+def _seconds_for_climate(job: Upscaling, places: Places) -> float:
+    """A tile reads the whole forcing for its climate, which counts where the period is a small part of that."""
+    climate = Climate(job.work.forcing.buffered(), places, job.work.deliveries[0].step)
+    started = time.perf_counter()
+    for delivery in job.work.deliveries:
+        climate.monthly(Trust.load(Run(delivery.run)).climate_features)
+    return time.perf_counter() - started
