@@ -153,7 +153,7 @@ class FeatureSpec:
         """What remains of `with_days` when the drivers are themselves daily."""
         names = tuple(name for name in self.names if name != CLOCK and not day_source(name))
         resolutions = {name: "1D" if timeaxis.is_subdaily(step) else step for name, step in self.resolutions.items()}
-        return FeatureSpec(names, "1D", resolutions)  # type: ignore[arg-type]
+        return FeatureSpec(names, "1D", resolutions)
 
     @property
     def has_day_means(self) -> bool:

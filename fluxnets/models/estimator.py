@@ -16,6 +16,7 @@ from fluxnets.models.scaling import Scaling
 from fluxnets.settings import Settings, validate
 
 BUILT_IN = {
+    "hybrid": "fluxnets.models.hybrid.estimator.Hybrid",
     "linear": "fluxnets.models.linear.Linear",
     "xgboost": "fluxnets.models.boosting.XGBoost",
     "fcn": "fluxnets.models.fcn.FCN",
@@ -79,6 +80,10 @@ class Estimator(ABC, Generic[OwnSettings]):
     def inputs(cls, settings: OwnSettings, features: Sequence[str]) -> Sequence[str]:
         """The groups and features that the model takes, given those that the user chose."""
         return features
+
+    @classmethod
+    def check(cls, settings: OwnSettings, features: Sequence[str], targets: Sequence[str]) -> None:
+        """Raise a `UserError` if the settings do not suit these features and targets."""
 
     @classmethod
     def kinds(cls, settings: OwnSettings) -> Sequence[type["Estimator"]]:

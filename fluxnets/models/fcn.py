@@ -1,24 +1,32 @@
 """A fully connected network: each step on its own."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, TypeAdapter, model_validator
 from torch import Tensor, nn
 
+from fluxnets.models.balanced import BalancedNetwork, BalancedSettings
 from fluxnets.models.cpu import feedforward
 from fluxnets.models.cpu.buffers import can_replace
-from fluxnets.models.network import NetworkEstimator, NetworkSettings
 
 
-class FCNSettings(NetworkSettings):
+class FCNSettings(BalancedSettings):
     layers: PositiveInt = 3
     """Hidden layers."""
     piece_steps: PositiveInt = 32
-    """Each optimiser step takes `batch_size` × `piece_steps` valid steps, drawn singly."""
+    """Each optimiser step takes `batch_size` × `piece_steps` valid steps, drawn singly. With `water_balance` they
+    are sequences, by default of 365 steps."""
     max_steps: PositiveInt = 10_000
     """The most optimiser steps."""
     validate_every: PositiveInt = 200
     """Optimiser steps between validations."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _longer_pieces_for_the_stores(cls, given: Any) -> Any:
+        if isinstance(given, dict) and TypeAdapter(bool).validate_python(given.get("water_balance", False)):
+            return {"piece_steps": 365, **given}
+        return given
 
 
 class FCNModule(nn.Module):
@@ -36,11 +44,15 @@ class FCNModule(nn.Module):
         return self.head(x), None
 
 
-class FCN(NetworkEstimator[FCNSettings]):
+class FCN(BalancedNetwork[FCNSettings]):
     settings_class = FCNSettings
-    search_space: ClassVar = {**NetworkEstimator.search_space, "layers": (2, 3, 4)}
+    search_space: ClassVar = {**BalancedNetwork.search_space, "layers": (2, 3, 4)}
     block_places = block_rows = 2**16
+
+    @property
+    def network_memory(self) -> int:
+        return 0
 
     def build(self) -> nn.Module:
         settings = self.settings
-        return FCNModule(len(self.spec.names), len(self.targets), settings.width, settings.layers, settings.dropout)
+        return FCNModule(len(self.spec.names), self.outputs, settings.width, settings.layers, settings.dropout)

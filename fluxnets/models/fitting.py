@@ -21,20 +21,20 @@ from fluxnets.errors import Diverged
 from fluxnets.models.batches import Batches
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Fit
-from fluxnets.models.inference import validation_loss
-from fluxnets.models.network import NetworkEstimator, torch_threads
+from fluxnets.models.network import TorchEstimator, exact_arithmetic, torch_threads
+from fluxnets.models.validation import loss_on_all_steps
 
 log = logging.getLogger(__name__)
 CHECKPOINT = "checkpoint.ckpt"
 
 
-def fit_network(estimator: NetworkEstimator, train: Corpus, valid: Corpus, fit: Fit) -> None:
+def fit_network(estimator: TorchEstimator, train: Corpus, valid: Corpus, fit: Fit) -> None:
     """Leave in `estimator.network` the averaged weights with the best validation loss."""
     settings = estimator.settings
     checkpoint = fit.folder / CHECKPOINT
     device = torch.device(estimator.device)
     gpus = [device.index or 0] if device.type == "cuda" else []
-    with _repeatable(fit.seed, settings.threads, gpus):
+    with _repeatable(fit.seed, settings.threads, gpus), exact_arithmetic(estimator.device):
         learner = Learner(estimator, estimator.batches(train, fit.seed), valid, fit)
         trainer = lightning.Trainer(
             accelerator=device.type,
@@ -61,8 +61,7 @@ def _repeatable(seed: int, threads: int, gpus: list[int]) -> Iterator[None]:
     """Fix what would make two fits differ, and leave the caller's random state and threads as they were."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    with torch.random.fork_rng(gpus), cudnn, torch_threads(threads), warnings.catch_warnings():
+    with torch.random.fork_rng(gpus), torch_threads(threads), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")  # advice on loaders and loggers that does not apply
         torch.manual_seed(seed)
         yield
@@ -77,7 +76,7 @@ class Learner(lightning.LightningModule):
 
     _PROGRESS = ("carried", "history", "best_weights")
 
-    def __init__(self, estimator: NetworkEstimator, batches: Batches, valid: Corpus, fit: Fit) -> None:
+    def __init__(self, estimator: TorchEstimator, batches: Batches, valid: Corpus, fit: Fit) -> None:
         super().__init__()
         self.estimator, self.batches, self.valid, self.job = estimator, batches, valid, fit
         self.settings = estimator.settings
@@ -117,7 +116,7 @@ class Learner(lightning.LightningModule):
                 old.copy_(latest)
 
     def on_train_epoch_end(self) -> None:
-        loss = validation_loss(self.estimator, self.valid)
+        loss = loss_on_all_steps(self.estimator, self.valid)
         if loss < min((entry[2] for entry in self.history if math.isfinite(entry[2])), default=math.inf):
             self.best_weights = {name: value.clone() for name, value in self.estimator.network.state_dict().items()}
         self.history.append((self.global_step, torch.stack(self.losses).mean().item(), loss))

@@ -6,14 +6,14 @@ import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
+from fluxnets.models.balanced import BalancedNetwork, BalancedSettings
 from fluxnets.models.cpu import recurrent
 from fluxnets.models.cpu.matmul import LANES
-from fluxnets.models.network import NetworkEstimator, NetworkSettings
 
 _LONGEST_INITIAL_MEMORY = 1000  # steps
 
 
-class LSTMSettings(NetworkSettings):
+class LSTMSettings(BalancedSettings):
     layers: PositiveInt = 1
     """Stacked LSTM layers."""
     batch_size: PositiveInt = 48
@@ -63,16 +63,16 @@ class LSTMModule(nn.Module):
         return self.core.advance(x, state, cast(nn.Linear, self.head[1]))
 
 
-class LSTM(NetworkEstimator[LSTMSettings]):
+class LSTM(BalancedNetwork[LSTMSettings]):
     settings_class = LSTMSettings
-    search_space: ClassVar = {**NetworkEstimator.search_space, "layers": (1, 2)}
+    search_space: ClassVar = {**BalancedNetwork.search_space, "layers": (1, 2)}
     block_places = 480
     block_rows = 2**17
 
     @property
-    def memory(self) -> None:
+    def network_memory(self) -> None:
         return None
 
     def build(self) -> nn.Module:
         settings = self.settings
-        return LSTMModule(len(self.spec.names), len(self.targets), settings.width, settings.layers, settings.dropout)
+        return LSTMModule(len(self.spec.names), self.outputs, settings.width, settings.layers, settings.dropout)

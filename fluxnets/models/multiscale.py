@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from fluxnets import timeaxis
-from fluxnets.features.spec import FeatureSpec, expand, is_remembered, memory_of
+from fluxnets.features.spec import CLOCK, FeatureSpec, expand, is_remembered, memory_of
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.cpu import feedforward
 from fluxnets.models.cpu.buffers import can_replace
@@ -19,7 +19,6 @@ from fluxnets.models.lstm import LSTMCore
 from fluxnets.models.network import NetworkEstimator, NetworkSettings, State, masked_mse
 from fluxnets.models.scaling import Scaling
 
-CLOCK = "SOLAR_HOUR"
 _LONGEST_INITIAL_MEMORY = 60  # days
 
 
@@ -141,7 +140,10 @@ class Multiscale(NetworkEstimator[MultiscaleSettings]):
         return MultiscaleModule(self.spec, self.targets, self.scaling, self.settings)
 
     def spin_up(self, x: Any, state: Any = None) -> Any:
-        return self._in_blocks(lambda *given: self.network(*given, predict=False), x, state)[1]
+        def advance(block: Tensor, before: Any) -> tuple[Tensor, Any]:
+            return self.network(self.scaled(block), before, predict=False)
+
+        return self.in_blocks(advance, x, state, len(self.targets))[1]
 
     def batches(self, train: Corpus, seed: int) -> DayWindows:
         own, network = self.settings, self.build()
@@ -167,7 +169,7 @@ class Multiscale(NetworkEstimator[MultiscaleSettings]):
     def loss(self, network: Any, batch: Sequence[Any], state: State) -> tuple[Tensor, State]:
         context, scored, yesterday, x, y, weights = batch
         if context is not None:
-            offset = self.settings.noise * torch.randn_like(scored[0])
+            offset = self.settings.noise * torch.randn(scored[0].shape).to(scored.device)  # the same on any device
             with torch.no_grad():
                 state = (offset, *network.core.advance(context + offset, None)[1])
         assert state

@@ -8,15 +8,16 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from fluxnets import timeaxis
+from fluxnets.models.balanced import BalancedNetwork, BalancedSettings
 from fluxnets.models.cpu import feedforward
 from fluxnets.models.cpu.buffers import can_replace
 from fluxnets.models.cpu.matmul import LANES
-from fluxnets.models.network import NetworkEstimator, NetworkSettings, State, masked_mse
+from fluxnets.models.network import State, masked_mse
 
 _SCORED_EVERY = 4  # steps
 
 
-class TCNSettings(NetworkSettings):
+class TCNSettings(BalancedSettings):
     width: PositiveInt = 32
     """Channels in each convolution."""
     kernel: int = Field(4, ge=2)
@@ -92,9 +93,9 @@ def _latest(x: Tensor, count: int, every: int) -> Tensor:
     return x[len(x) - 1 - (count - 1) * every :: every]
 
 
-class TCN(NetworkEstimator[TCNSettings]):
+class TCN(BalancedNetwork[TCNSettings]):
     settings_class = TCNSettings
-    search_space: ClassVar = {**NetworkEstimator.search_space, "kernel": (4, 8, 16), "blocks": (3, 4, 5)}
+    search_space: ClassVar = {**BalancedNetwork.search_space, "kernel": (4, 8, 16), "blocks": (3, 4, 5)}
     block_places = 240
     block_rows = 2**18
 
@@ -104,13 +105,14 @@ class TCN(NetworkEstimator[TCNSettings]):
         return 1 + 2 * (self.settings.kernel - 1) * (2**self.settings.blocks - 1)
 
     @property
-    def memory(self) -> int:
+    def network_memory(self) -> int:
         return self.receptive_field - 1
 
     def loss(self, network: Any, batch: Sequence[Any], state: State) -> tuple[Tensor, State]:
         """Neighbouring hours teach much the same, and scoring one in four takes under half of the work."""
         x, y, _ = batch
-        if self.settings.windows == "paper" or self.memory > timeaxis.steps_per_year(self.spec.step):
+        is_long = self.memory is None or self.memory > timeaxis.steps_per_year(self.spec.step)
+        if self.settings.windows == "paper" or is_long:
             return super().loss(network, batch, state)
         every = _SCORED_EVERY if timeaxis.is_subdaily(self.spec.step) else 1
         predicted = network.thinned(x, every)
@@ -118,4 +120,4 @@ class TCN(NetworkEstimator[TCNSettings]):
 
     def build(self) -> nn.Module:
         own = self.settings
-        return TCNModule(len(self.spec.names), len(self.targets), own.width, own.kernel, own.blocks, own.dropout)
+        return TCNModule(len(self.spec.names), self.outputs, own.width, own.kernel, own.blocks, own.dropout)

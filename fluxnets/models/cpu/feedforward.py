@@ -41,7 +41,7 @@ def modulated(x: Tensor, columns: Sequence[int], modulation: Tensor, layers: Seq
 
     `x` is `(day, step, place, feature)`, and `modulation` `(day, place, scales then shifts)`.
     """
-    y = torch.empty(*x.shape[:3], layers[2].out_features)
+    y = torch.empty(*x.shape[:3], len(layers[2].weight))
     first, second, head = map(pack_layer, layers)
     _modulated(as_array(x), np.array(columns, np.uintp), as_array(modulation), first, second, head, y.numpy())
     return y
