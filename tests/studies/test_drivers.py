@@ -33,12 +33,13 @@ def test_morris_matches_the_known_effects_of_an_analytic_function():
 
 
 def test_a_regression_s_effects_are_its_slopes_times_the_ranges(world, tmp_path):
-    settings = {"model": "linear", "features": ["TA", "SW_IN"], "targets": ["LE"], "split": {"folds": 3}, "workers": 1}
+    """Of H, since LE's floor at zero would bend the regression."""
+    settings = {"model": "linear", "features": ["TA", "SW_IN"], "targets": ["H"], "split": {"folds": 3}, "workers": 1}
     run = fluxnets.train(settings, towers=world.towers, run=tmp_path / "run")
     table = fluxnets.explain(run, tmp_path / "out", trajectories=20, workers=1).set_index(["group", "feature"])
     slopes = np.mean([one.estimator.coefficients[0, 1:] for one in Run(run).members()], axis=0)
     towers = read(world.towers)
-    ranges = [np.ptp(np.nanpercentile(towers[name].where(towers["LE_QC"] <= 1), [1, 99])) for name in ("TA", "SW_IN")]
+    ranges = [np.ptp(np.nanpercentile(towers[name].where(towers["H_QC"] <= 1), [1, 99])) for name in ("TA", "SW_IN")]
     np.testing.assert_allclose(table.loc["all", "mu"], np.abs(slopes) * ranges, rtol=0.01)
     assert (table["sigma"] < 1e-3 * table["mu"]).all()
     saved = pd.read_csv(tmp_path / "out" / "morris.csv")
@@ -150,3 +151,13 @@ def test_attribution_finds_the_driver_whose_trend_was_planted(warming, tmp_path)
         encoding="utf-8"
     )
     assert "SIMULATED" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_run_on_two_stores_is_explained_by_its_drivers_and_not_their_daily_means(world, tmp_path):
+    fluxnets.ingest(world.files.towers, tmp_path / "days.zarr", step="1D", workers=1)
+    settings = {"model": {"name": "hybrid", "max_steps": 4}, "features": ["met", "prec"], "split": {"folds": 3}}
+    run = fluxnets.train(settings, towers=[world.towers, tmp_path / "days.zarr"], run=tmp_path / "run", workers=1)
+    moved = [world.towers, (tmp_path / "days.zarr").rename(tmp_path / "moved.zarr")]
+    table = fluxnets.explain(run, tmp_path / "out", towers=moved, trajectories=2, workers=1)
+    importance = pd.read_csv(tmp_path / "out" / "permutation.csv")
+    assert set(table["feature"]) == set(importance["feature"]) == {"TA", "VPD", "SW_IN", "SW_IN_POT", "dSW_IN_POT", "P"}

@@ -30,7 +30,7 @@ def explain(
     run: str | Path,
     out: str | Path,
     *,
-    towers: str | Path | None = None,
+    towers: storage.Paths | None = None,
     trajectories: int | None = None,
     seed: int = 0,
     forcing: str | Path | None = None,
@@ -39,9 +39,9 @@ def explain(
 ) -> pd.DataFrame:
     """Write `morris.csv`, `permutation.csv` and `report.html` to `out`, and return the Morris table.
 
-    `towers` is the run's tower store, if that has moved. With `forcing`, the run is also upscaled to `out/products`,
-    once as it is and once with each driver held at its first year, which gives `attribution.nc` and `attribution.csv`.
-    `options` are then those of `upscale`.
+    `towers` is the run's tower store, or all of its stores, if moved. With `forcing`, the run is also upscaled to
+    `out/products`, once as it is and once with each driver held at its first year, which gives `attribution.nc` and
+    `attribution.csv`. `options` are then those of `upscale`.
     """
     source, out = Run.finished(run), storage.as_path(out)
     import_extra("SALib")
@@ -87,16 +87,17 @@ def explain(
     return tables["morris"]
 
 
-def _setup(run: Run, towers: str | Path | None) -> Setup:
-    config = read_settings([run.manifest["config"], {"run": run.path, **({"towers": towers} if towers else {})}])
-    if not Path(config.towers).exists():
-        raise UserError(
-            f"{config.towers} does not exist. Give the tower store that {run.path} learnt from as --towers."
-        )
+def _setup(run: Run, towers: storage.Paths | None) -> Setup:
+    moved = {"towers": [str(path) for path in storage.as_paths(towers)]} if towers else {}
+    config = read_settings([run.manifest["config"], {"run": run.path, **moved}])
+    for store in config.stores:
+        if not Path(store).exists():
+            raise UserError(f"{store} does not exist. Give each tower store that {run.path} learnt from as --towers.")
     setup = Setup("", config, *find_data(config))
     if setup.split.checksums(setup.survey.corpus) != run.manifest["data"]:
         raise UserError(
-            f"{config.towers} differs from the store that {run.path} learnt from. Give that one as --towers."
+            f"{' with '.join(config.stores)} differs from the store that {run.path} learnt from. "
+            "Give that one as --towers, or each of them if there were several."
         )
     return setup
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fluxnets.features import memory
-from fluxnets.features.spec import category, follows_others
+from fluxnets.features.spec import category, day_source, follows_others
 from fluxnets.models.estimator import Estimator
 from fluxnets.physics import keep_physical
 
@@ -19,12 +19,13 @@ class Past(NamedTuple):
 
 
 def factors(estimator: Estimator) -> dict[str, list[int]]:
-    """The columns of each thing that can be changed. A set of classes is one thing."""
+    """The columns of each thing that can be changed. A set of classes is one thing; so are a driver and its daily
+    mean, which comes second."""
     found: dict[str, list[int]] = {}
     for column, name in enumerate(estimator.spec.names):
         # A sequence model may cut its days by the clock.
         if not follows_others(name) and (name != "SOLAR_HOUR" or estimator.memory == 0):
-            found.setdefault(category(name) or name, []).append(column)
+            found.setdefault(category(name) or day_source(name) or name, []).append(column)
     return found
 
 

@@ -8,7 +8,7 @@ from scipy.ndimage import uniform_filter1d
 
 from fluxnets import timeaxis
 from fluxnets.errors import import_extra
-from fluxnets.features.spec import category
+from fluxnets.features.spec import DAY_SUFFIX, category
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Estimator
 from fluxnets.studies.drivers.factors import Past, factors, has_past, respond, spin_up
@@ -51,6 +51,8 @@ def of_ensemble(members: Sequence[Estimator], sites: Corpus, trajectories: int, 
     if not chosen:
         return pd.DataFrame()
     columns, remembers = list(chosen.values()), has_past(first)
+    names = first.spec.names
+    day_means = {names.index(name + DAY_SUFFIX): chosen[name] for name in chosen if name + DAY_SUFFIX in names}
     recent = max(1, round(RECENT_DAYS * 24 / timeaxis.HOURS[first.spec.step])) if remembers else 1
     now, lately, ever = _ranges(sites, columns, recent, rng)
 
@@ -63,6 +65,8 @@ def of_ensemble(members: Sequence[Estimator], sites: Corpus, trajectories: int, 
             for point in own.swapaxes(0, 1):
                 moved = base.copy()
                 moved[..., columns] = (anomalies + lately[0] + point * (lately[1] - lately[0])).clip(*ever)
+                for day_mean, driver in day_means.items():  # it follows the driver's recent level
+                    moved[..., day_mean] += (moved[..., driver] - base[..., driver]).mean(axis=0)
                 moved[-1][:, columns] = now[0] + point * (now[1] - now[0])
                 outputs.append(respond(members, moved, past, slice(-1, None))[0])
             parts.append(np.stack(outputs, axis=1))
