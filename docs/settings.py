@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic_core import to_jsonable_python
 
 from fluxnets.models.estimator import BUILT_IN, find
-from fluxnets.models.network import NetworkSettings
+from fluxnets.models.network import FitSettings, NetworkSettings
 from fluxnets.settings import Settings
 from fluxnets.studies.gapfill.options import GapfillSettings
 from fluxnets.studies.plumber.options import BenchmarkSettings

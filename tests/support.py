@@ -23,8 +23,9 @@ MODELS = {
     "lstm": {**_NETWORK, "piece_steps": 365},
     "tcn": {**_NETWORK, "kernel": 3, "blocks": 3},
     "multiscale": {**_NETWORK, "hourly_width": 6},
+    "hybrid": {**_NETWORK, "hourly_width": 6},
 }
-NETWORKS = ("fcn", "lstm", "tcn", "multiscale")
+NETWORKS = ("fcn", "lstm", "tcn", "multiscale", "hybrid")
 _PARTS = [{"name": name, **MODELS[name], "energy_share": True, "balance": True} for name in ("multiscale", "xgboost")]
 MODELS["blend"] = {"parts": _PARTS, "weights": [3, 1], "features": ["memory"]}
 

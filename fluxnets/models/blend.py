@@ -53,6 +53,11 @@ class Blend(Estimator[BlendSettings]):
         return [name for part in settings.parts for name in find(part["name"]).inputs(model_settings(part), given)]
 
     @classmethod
+    def check(cls, settings: BlendSettings, features: Sequence[str], targets: Sequence[str]) -> None:
+        for part in settings.parts:
+            find(part["name"]).check(model_settings(part), [*features, *settings.features], targets)
+
+    @classmethod
     def kinds(cls, settings: BlendSettings) -> Sequence[type[Estimator]]:
         return [cls, *(kind for part in settings.parts for kind in find(part["name"]).kinds(model_settings(part)))]
 

@@ -1,5 +1,6 @@
 """The settings of `fluxnets train`."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -179,6 +180,8 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
     if "table" in methods and not config.split.table:
         raise UserError("sweep.splits: a table of folds needs a run of its own, with split.method=table.")
     feature_sets = _feature_sets(config, models)
+    for model, features in itertools.product(models, feature_sets):
+        find(model["name"]).check(model_settings(model), features, config.targets)
     is_sweep = len(models) * len(feature_sets) * len(methods) > 1
     table = config.split.table and _absolute(config.split.table)
     stores = tuple(dict.fromkeys(map(_absolute, config.stores)))

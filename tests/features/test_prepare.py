@@ -103,3 +103,23 @@ def test_spin_up_ends_at_the_hour_at_which_the_record_begins():
     assert spin_up(8758, "1h", None) == [(8712, 8736), (0, 8736)]
     assert spin_up(20000, "1h", 90) == [(8670, 8760)]
     assert spin_up(20000, "1h", 0) == []
+
+
+@pytest.mark.parametrize(("lon", "midnight"), [(0, 0), (120, 16), (-90, 6)])
+def test_each_hour_gets_the_features_of_its_solar_day(lon, midnight):
+    resolutions = {"TA": "1h", "VPD": "1h", "P": "1h", "EVI": "1D"}
+    spec = FeatureSpec(("TA", "RH", "P", "SW_IN_POT", "dSW_IN_POT", "EVI"), "1h", resolutions).with_days
+    assert spec.names[6:] == ("SOLAR_HOUR", "TA@day", "RH@day", "P@day", "SW_IN_POT@day", "dSW_IN_POT@day")
+    day, place = 14_700, Places(np.array([45.0]), np.array([float(lon)]), np.array([1]))
+    first = 24 * day + midnight - 24 * (lon > 0)  # the solar midnight that begins that day
+    hours = {name: np.random.default_rng(len(name)).uniform(1, 9, (96, 1)).astype("f") for name in ("TA", "VPD", "P")}
+    evi = {"EVI": Series(np.full((9, 1), 0.3, np.float32), day - 3, "1D")}
+    # The record begins five hours before that midnight, with hours that are no guide to their day.
+    gap = np.full((60, 1), np.nan, np.float32)
+    drivers = {name: Series(np.vstack([gap, 99 * v[:5], v, gap]), first - 65, "1h") for name, v in hours.items()}
+    x = prepare(spec, drivers | evi, place, first - 5, first + 96)[:, 0, 7:]
+    days = {name: values.reshape(4, 24, 1).mean(axis=1) * (24 if name == "P" else 1) for name, values in hours.items()}
+    drivers = {name: Series(values, day, "1D") for name, values in days.items()}
+    expected = prepare(spec.daily, drivers | evi, place, day, day + 4)[:, 0, :5]
+    np.testing.assert_allclose(x[5:], expected.repeat(24, axis=0), rtol=1e-4)
+    np.testing.assert_allclose(x[:5, :3], expected[:1, :3].repeat(5, axis=0), rtol=1e-4)

@@ -8,6 +8,7 @@ from fluxnets.models.bundle import Bundle
 from fluxnets.models.inference import predict_sites
 from fluxnets.models.network import masked_mse
 from fluxnets.models.sites import SiteData
+from fluxnets.physics import keep_physical
 from tests.support import MODELS
 
 
@@ -68,6 +69,7 @@ def test_towers_side_by_side_or_in_pieces_get_what_one_stream_gives(estimator, s
     ]
     for data, predicted in predict_sites(estimator, sites):
         expected = estimator.stream(data.x[:, None])[0][48:, 0]
+        keep_physical(expected, estimator.targets)
         assert_same(estimator, predicted, np.where(data.real[:, None], expected, np.nan))
 
 

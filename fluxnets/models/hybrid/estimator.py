@@ -28,11 +28,11 @@ _EVEN_SHARE = float(-np.log(_MOST_SHARE - 1))  # the logit at which it has just 
 
 
 class HybridSettings(FitSettings):
-    width: PositiveInt = 32
+    width: PositiveInt = 24
     """Units in each of the daily network's two hidden layers."""
     hourly_width: PositiveInt = 16
     """Units in each of the hourly network's two hidden layers."""
-    half_lives: tuple[Annotated[str, Field(pattern=r"^[1-9]\d*d$")], ...] = ("1d", "5d", "25d", "120d")
+    half_lives: tuple[Annotated[str, Field(pattern=r"^[1-9]\d*d$")], ...] = ("1d", "5d", "25d")
     """The daily network also gets these moving averages of the drivers."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """The share of the daily network's last hidden units dropped in training."""
@@ -123,9 +123,9 @@ class Hybrid(TorchEstimator[HybridSettings]):
         network: Any = self.network.days
         if self.device == "cpu":
             count = self._outputs if self._hour_inputs is None else network.head.out_features
-            outputs, history = kernel.DayKernel(self._day_inputs, network, count)(days, history)
+            outputs, history = kernel.DayKernel(self.day_inputs, network, count)(days, history)
         else:
-            inputs, history = self._day_inputs(days, history)
+            inputs, history = self.day_inputs(days, history)
             outputs = network(inputs)
         return self._in_units(outputs, days), history
 
@@ -233,7 +233,7 @@ class Hybrid(TorchEstimator[HybridSettings]):
         """It also fits the standardisation of both networks' inputs."""
         settings = self.settings
         rng = np.random.default_rng(seed)
-        records = read_records(train, self._day_inputs, self._hour_inputs, settings.max_rows, rng)
+        records = read_records(train, self.day_inputs, self._hour_inputs, settings.max_rows, rng)
         of_days, of_hours = self._standardisers
         of_days.fit([torch.from_numpy(record.inputs) for record in records])
         if of_hours is not None and self._hour_inputs:
@@ -278,7 +278,7 @@ class Hybrid(TorchEstimator[HybridSettings]):
         return self.spec.daily if timeaxis.is_subdaily(self.spec.step) else self.spec
 
     @cached_property
-    def _day_inputs(self) -> DayInputs:
+    def day_inputs(self) -> DayInputs:
         return DayInputs(self._day_spec, self.settings.half_lives)
 
     @cached_property
@@ -288,7 +288,7 @@ class Hybrid(TorchEstimator[HybridSettings]):
     @cached_property
     def _standardisers(self) -> tuple[Standardise, Standardise | None]:
         """Of the days' inputs and the hours'. Every module that is built shares them."""
-        return Standardise(len(self._day_inputs)), self._hour_inputs and Standardise(self._hour_inputs.count)
+        return Standardise(len(self.day_inputs)), self._hour_inputs and Standardise(self._hour_inputs.count)
 
     @cached_property
     def _evaporating(self) -> dict[int, float]:

@@ -56,7 +56,9 @@ class DayInputs:
         self.today = list(with_ratios(dict.fromkeys(spec.names, torch.zeros(0))))
         drivers = [name for name in spec.names if name != "SW_IN_POT"]  # whose past follows from its present
         remembered = [name for name in memory_of(drivers, half_lives) if name not in spec.names]
+        ratios = self.today[len(spec.names) :]
         self.averages = [name for name in remembered if averaged(name)]
+        self.averages += [f"{ratio}_mean{half_life}" for ratio in ratios for half_life in half_lives]
         self.deficits = [name for name in remembered if name in DEFICITS]
         self.spec = FeatureSpec((*self.today, *self.averages, *self.deficits), spec.step)
         self.skewed = np.array([is_skewed(name) for name in self.spec.names])
