@@ -53,7 +53,8 @@ def simulated_towers(bench: Bench, sites: int = SITES, hours: int = HOURS) -> Pa
 def shares(store: str, out: str) -> None:
     """For each network, the time spent making batches over that of the optimiser steps."""
     tasks.keep_freed_memory()
-    survey, split = find_data(read_settings([{"towers": store, "run": "unused", "features": "met,prec,rs,pft"}]))
+    given = {"towers": store, "run": "unused", "model": "lstm", "features": "met,prec,rs,pft"}
+    survey, split = find_data(read_settings([given]))
     train, found = split.part(survey.corpus, 0, "train"), {}
     valid = train.subset(train.sites[:1])
     for model, steps in STEPS.items():

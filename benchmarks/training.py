@@ -34,7 +34,8 @@ class _Reached(Exception):
 
 
 def first_fold(bench: Bench) -> dict:
-    config = read_settings([{"towers": bench.towers("wide"), "run": "unused", "features": ["met", "prec", "EVI"]}])
+    given = {"towers": bench.towers("wide"), "run": "unused", "model": "lstm", "features": ["met", "prec", "EVI"]}
+    config = read_settings([given])
     survey, split = find_data(config)
     return {role: split.part(survey.corpus, 0, role) for role in ("train", "valid")}
 

@@ -79,7 +79,7 @@ def train(
 ) -> None:
     """Cross-validate a model, which gives an ensemble, out-of-fold predictions and scores.
 
-    For example: `fluxnets train towers=towers.zarr run=RUN model.name=lstm 'features=[met,prec]' 'targets=[ET]'`
+    For example: `fluxnets train towers=towers.zarr run=RUN 'features=[met,prec,EVI]' 'targets=[ET]'`
 
     Parameters
     ----------
@@ -329,7 +329,7 @@ def explain(
     /,
     *,
     out: Path,
-    towers: Path | None = None,
+    towers: list[Path] | None = None,
     trajectories: int | None = None,
     seed: int = 0,
     forcing: Path | None = None,
@@ -347,7 +347,7 @@ def explain(
     out
         The folder for the tables and the report.
     towers
-        The run's tower store, if it has moved.
+        The run's tower store, if it has moved. Repeat it for each of several.
     trajectories
         For each group of sites. By default 2000, or 64 for a model with memory.
     seed

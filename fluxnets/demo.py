@@ -18,11 +18,11 @@ from fluxnets.upscaling.upscale import upscale
 
 log = logging.getLogger(__name__)
 _NOTICE = "SIMULATED.txt"
-_MODELS = ({"name": "linear"}, {"name": "lstm", "width": 32, "batch_size": 24, "max_steps": 384, "learning_rate": 0.01})
+_MODELS = ({"name": "linear"}, {"name": "hybrid", "max_steps": 200})
 
 
 def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
-    """Simulate towers and grids in `folder`, cross-validate a regression and an LSTM, and upscale the LSTM.
+    """Simulate towers and grids in `folder`, cross-validate a regression and the hybrid model, and upscale that.
 
     Leaves `report.html`, `medians.csv`, `map.png` and `summary/`, which sets the product against the known truth.
     Returns the medians.

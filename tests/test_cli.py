@@ -56,7 +56,7 @@ def test_the_commands_chain(world, tmp_path, monkeypatch, capsys):
 def test_every_shipped_config_trains(config, world, tmp_path):
     short = {
         "xgboost": ["model.max_rounds=2"],
-        "best": [],
+        "blend": [],
         "carbon_gaps": [],
         "lue_gpp": ["model.max_trials=2", "model.max_rows=1000", "split.folds=3", "split.method=sites"],
         "energy_partition": ["model.trees=2", "features=[SW_IN,P,TA,VPD]"],

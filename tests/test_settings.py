@@ -68,6 +68,6 @@ def test_text_keeps_its_spelling_through_a_written_config(text, tmp_path):
 
 def test_a_shipped_config_is_found_by_its_name_alone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert settings.merge(["best"])["model"]["name"] == "blend"
+    assert settings.merge(["best"])["model"]["name"] == "hybrid"
     with pytest.raises(UserError, match="For the shipped one, write best"):
         settings.merge(["configs/best.yaml"])

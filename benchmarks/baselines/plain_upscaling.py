@@ -42,7 +42,7 @@ class Member:
         """`(time, cell)` from `(time, cell, feature)`. The year is its own spin-up."""
         x = (x - self.scaling["x_mean"]) * self.scaling["x_gain"]
         y = torch.cat([self._through_time(part, steps, spin_up) for part in x.split(cells, dim=1)], dim=1)
-        return y[..., 0] * self.scaling["y_spread"] + self.scaling["y_mean"]
+        return (y[..., 0] * self.scaling["y_spread"] + self.scaling["y_mean"]).clamp_(min=0)
 
     def _through_time(self, x: torch.Tensor, steps: int, spin_up: bool) -> torch.Tensor:
         network, parts, state = self.network, [], None

@@ -126,7 +126,7 @@ def load_site(
         stretches = spin_up(year if is_short else high - low, spec.step, None)
     y = np.full((year + high - low, len(targets)), np.nan, np.float32)
     for number, name in enumerate(targets):
-        values = _target(store, site, name, start + low, start + high, max_flag)
+        values = read_target(store, site, name, start + low, start + high, max_flag)
         y[year:, number] = np.where(real[low:high], values, np.nan)
     if spec.has_normals:
         for column, value in normals.of_months(
@@ -163,7 +163,8 @@ def _driver(store: TowerStore, site: str, spec: FeatureSpec, name: str, start: i
     return Series(values, first, step)
 
 
-def _target(store: TowerStore, site: str, name: str, first: int, stop: int, max_flag: MaxFlag) -> np.ndarray:
+def read_target(store: TowerStore, site: str, name: str, first: int, stop: int, max_flag: MaxFlag) -> np.ndarray:
+    """A flux at the intervals `first` to `stop - 1`, NaN where it does not count. ET comes from LE where it can."""
     source = name
     if name in FROM_LATENT_HEAT and not np.isnan(store.read(site, FROM_LATENT_HEAT[name], first, stop)).all():
         source = FROM_LATENT_HEAT[name]

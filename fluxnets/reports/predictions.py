@@ -14,8 +14,7 @@ from fluxnets.errors import UserError, listing
 from fluxnets.evaluation.intervals import SIDES
 from fluxnets.evaluation.learnt import learnt_marks
 from fluxnets.evaluation.scores import SiteSeries
-from fluxnets.models.sites import MaxFlag, UnusableSite
-from fluxnets.models.sites import _target as read_target
+from fluxnets.models.sites import MaxFlag, UnusableSite, read_target
 from fluxnets.reports.records import Record, feature_labels, numbered, open_series, site_facts
 from fluxnets.towers.store import TowerStore
 from fluxnets.training.config import SplitSettings, TrainSettings
@@ -61,7 +60,7 @@ class PredictionRecord(Record):
         self.sites = facts.loc[list(only)]
 
         #: For each site, whether the run learnt from it: yes, no or unknown.
-        self.learnt = learnt_marks(self.sites, _training_sites(self.attrs))
+        self.learnt = learnt_marks(self.sites, self.attrs.get("training_sites", []))
         if (self.learnt == "no").all():
             self.exposure = "unseen"
         elif (self.learnt == "yes").all():
@@ -75,7 +74,7 @@ class PredictionRecord(Record):
 
     def unseen_neighbours(self) -> list[str]:
         """The unseen sites that lie so near a training site that a split would have kept the two together."""
-        training = pd.DataFrame(_training_sites(self.attrs), columns=["site", "lat", "lon"])
+        training = pd.DataFrame(self.attrs.get("training_sites", []), columns=["site", "lat", "lon"])
         lat, lon = training["lat"].to_numpy(), training["lon"].to_numpy()
         unseen = self.sites.loc[self.marked("no")]
         return [str(site) for site, place in unseen.iterrows() if any(_degrees_apart(place, lat, lon) <= NEIGHBOURS)]
@@ -192,11 +191,6 @@ def _describe(path: Path) -> dict:
     if "member" not in store:
         raise UserError(f"{path} is a part of a run, not the output of `fluxnets predict`. Give the run's folder.")
     return dict(store.attrs)
-
-
-def _training_sites(attrs: dict) -> list[list]:
-    """Each as `[name, lat, lon]`. The position is NaN where the store gives only the name."""
-    return [[site, np.nan, np.nan] if isinstance(site, str) else site for site in attrs.get("training_sites", [])]
 
 
 def _tower_store(path: Path, attrs: dict, chosen: Path | None) -> TowerStore:

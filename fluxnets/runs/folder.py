@@ -141,6 +141,10 @@ class Run:
         sites = pd.concat(tables)
         return sites[~sites.index.duplicated()]
 
+    def training_sites(self) -> list[list[Any]]:
+        """`sites_learnt` as a store's attribute holds them: each as `[name, lat, lon]`."""
+        return [[str(site), float(lat), float(lon)] for site, lat, lon in self.sites_learnt().itertuples()]
+
     def claim(
         self, config: Mapping[str, Any], identity: Mapping[str, Any], data: Mapping[str, str], **facts: Any
     ) -> None:

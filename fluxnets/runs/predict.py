@@ -92,7 +92,7 @@ def _facts(run: Run, store: TowerStore) -> dict[str, Any]:
         "features": config["features"],
         "max_flag": config["max_flag"],
         "day_share": config["day_share"],
-        "training_sites": list(run.sites_learnt().index),
+        "training_sites": run.training_sites(),
     }
 
 

@@ -226,7 +226,6 @@ def _weather_needed(ensembles: Sequence[Sequence[Bundle]], store: ForcingStore) 
 
 def _facts(run: Run, member: Bundle, store: ForcingStore) -> dict[str, Any]:
     """The attributes that say what a product was made with."""
-    sites = run.sites_learnt()
     return {
         **storage.stamp("product", simulated=run.simulated or store.simulated),
         "Conventions": "CF-1.10",
@@ -235,9 +234,7 @@ def _facts(run: Run, member: Bundle, store: ForcingStore) -> dict[str, Any]:
         "model_step": member.estimator.spec.step,
         "features": ", ".join(run.manifest["config"]["features"]),
         "water_balance": "conserved" if member.estimator.conserves_water else "unconstrained",
-        "training_sites": [
-            [str(name), float(lat), float(lon)] for name, lat, lon in sites[["lat", "lon"]].itertuples()
-        ],
+        "training_sites": run.training_sites(),
     }
 
 

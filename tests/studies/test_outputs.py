@@ -121,7 +121,7 @@ def test_the_colm_samples_have_their_known_scores(shared, tmp_path, site, count,
     (model,) = find_models([shared / "files" / "lsm_output"], [site], {"LE": "f_lfevpa"})
     known = np.isfinite(observed)
     assert known.sum() == count
-    assert compare(observed[known], model.read(site, "LE").values[known]) == pytest.approx(expected, abs=1e-3)
+    assert compare(observed[known], model.read(site, "LE").values[known])[:4] == pytest.approx(expected, abs=1e-3)
     fluxnets.benchmark(store.path, tmp_path / "out", shared / "files" / "lsm_output", corrected=True)
     metrics = pd.read_csv(tmp_path / "out" / "metrics.csv")
     assert list(metrics) == ["model", "site", "flux", "metric", "value"]

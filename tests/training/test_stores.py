@@ -127,7 +127,8 @@ def test_predictions_of_days_have_daily_intervals_and_say_where_they_come_from(b
     mean = read(out)["ET"].mean("member").values
     upper = mean + Trust.load(both).intervals["daily"]["ET"].around(mean)
     np.testing.assert_allclose(read(out, "intervals")["ET_upper"], upper, atol=1e-6)
-    expected = {"towers": str(days), "run": str(both.path), "features": ["met", "prec"], "training_sites": SITES}
+    expected = {"towers": str(days), "run": str(both.path), "features": ["met", "prec"]}
+    assert [name for name, _, _ in read(out).attrs["training_sites"]] == SITES
     assert read(out).attrs | expected | {"max_flag": 1, "day_share": 0.5} == read(out).attrs
     with pytest.raises(UserError, match="belongs to a run's cross-validation"):
         fluxnets.predict(both.path, days, both.at("1D").predictions)

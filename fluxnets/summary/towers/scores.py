@@ -9,8 +9,9 @@ from scipy import sparse
 
 from fluxnets import storage
 from fluxnets.errors import UserError, listing
+from fluxnets.evaluation.learnt import learnt_marks
 from fluxnets.evaluation.metrics import compare
-from fluxnets.summary.cells import EARTH_RADIUS, Window
+from fluxnets.summary.cells import Window
 from fluxnets.summary.comparison import MONTH_COVERAGE
 from fluxnets.summary.sampling import common_places, sample
 from fluxnets.summary.sources import ProductSource, Source
@@ -21,7 +22,6 @@ METRICS = ["bias", "rmse", "r", "nse", "kge"]
 BY_MONTH, BY_CYCLE = "months", "seasonal cycle"
 FEWEST_VALUES = 3
 ENOUGH_MONTHS = 6  # shared ones; with fewer, the seasonal cycles say more
-SAME_SITE_KM = 1.0
 
 
 class Pairs(NamedTuple):
@@ -76,18 +76,7 @@ def pair_up(tower: TowerMonths, months: np.ndarray, values: np.ndarray) -> Pairs
 def learnt_from(source: Source, sites: pd.DataFrame) -> list[str]:
     """For each site, whether the source's run learnt from it or from a tower at its place: yes, no or unknown."""
     training_sites = source.product.attrs.get("training_sites") if isinstance(source, ProductSource) else None
-    if not training_sites:
-        return ["unknown"] * len(sites)
-    names = {str(name).lower() for name, _, _ in training_sites}
-    lat, lon = np.array([position for _, *position in training_sites], float).T
-    marks = []
-    for site in sites.itertuples():
-        north = lat - site.lat
-        east = ((lon - site.lon + 180) % 360 - 180) * np.cos(np.radians(site.lat))
-        distances = EARTH_RADIUS * np.radians(np.hypot(north, east))
-        is_learnt = site.Index.lower() in names or (distances <= SAME_SITE_KM).any()
-        marks.append("yes" if is_learnt else "no")
-    return marks
+    return list(learnt_marks(sites, training_sites))
 
 
 def _at_towers(source: Source, sites: pd.DataFrame) -> np.ndarray:

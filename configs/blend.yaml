@@ -1,0 +1,1 @@
+../fluxnets/configs/blend.yaml
