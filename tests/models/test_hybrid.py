@@ -37,7 +37,7 @@ def test_the_daily_kernel_matches_the_plain_inputs_and_network(model, places):
         for block in x.split(170):
             days = by_name(block.abs(), daily.spec.names)
             (found, history), (inputs, state) = fast(days, history), daily.day_inputs(days, state)
-            torch.testing.assert_close(found, network(inputs), atol=1e-4, rtol=1e-4)
+            torch.testing.assert_close(found.movedim(0, -1), network(inputs), atol=1e-4, rtol=1e-4)
 
 
 def test_the_hourly_kernel_matches_the_network(model):

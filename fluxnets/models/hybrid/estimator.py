@@ -54,13 +54,17 @@ class HybridSettings(FitSettings):
     """The most sub-daily steps held for training; beyond that, days are drawn at random."""
 
 
+#: A series for each of the daily network's outputs: the targets, then the supplies, then any steering.
+Outputs = Sequence[Tensor]
+
+
 class Clock(NamedTuple):
     """The places whose solar days begin at the same step, and what the daily network has said of their present day."""
 
     places: Tensor | slice
     steps_into_day: int
     history: Any
-    today: Tensor | None  # (1, place, output)
+    today: Tensor | None  # (output, 1, place)
 
 
 class HybridState(NamedTuple):
@@ -118,30 +122,30 @@ class Hybrid(TorchEstimator[HybridSettings]):
         y, stores = self._meet_demand(outputs, columns, self.spec.step, stores, with_terms=with_terms)
         return y, HybridState(history, stores)
 
-    def _days(self, days: Columns, history: Any) -> tuple[Tensor, Any]:
-        """`_in_units` of the daily network's outputs `(day, place, output)`, and the next history."""
+    def _days(self, days: Columns, history: Any) -> tuple[Outputs, Any]:
+        """`_in_units` of the daily network's outputs, each `(day, place)`, and the next history."""
         network: Any = self.network.days
         if self.device == "cpu":
             count = self._outputs if self._hour_inputs is None else network.head.out_features
             outputs, history = kernel.DayKernel(self.day_inputs, network, count)(days, history)
         else:
             inputs, history = self.day_inputs(days, history)
-            outputs = network(inputs)
-        return self._in_units(outputs, days), history
+            outputs = network(inputs).movedim(-1, 0)
+        return self._in_units(outputs.unbind(), days), history
 
-    def _hours(self, columns: Columns, clocks: Sequence[Clock] | None) -> tuple[Tensor, list[Clock]]:
-        """The outputs `(time, place, output)` at a step of hours, and the next clocks."""
+    def _hours(self, columns: Columns, clocks: Sequence[Clock] | None) -> tuple[Outputs, list[Clock]]:
+        """The outputs, each `(time, place)`, at a step of hours, and the next clocks."""
         assert self._hour_inputs
         if clocks is None:
             steps_into_day = self._hour_inputs.steps_into_day(columns[CLOCK][0])
             groups = [(int(steps), (steps_into_day == steps).nonzero()[:, 0]) for steps in steps_into_day.unique()]
             clocks = [Clock(places if len(groups) > 1 else slice(None), steps, None, None) for steps, places in groups]
-        outputs, following = columns[CLOCK].new_empty(*columns[CLOCK].shape, self._outputs), []
+        outputs, following = columns[CLOCK].new_empty(self._outputs, *columns[CLOCK].shape), []
         for clock in clocks:
             hours = {name: values[:, clock.places] for name, values in columns.items()}
-            outputs[:, clock.places], clock = self._hours_on_one_clock(hours, clock)
+            outputs[:, :, clock.places], clock = self._hours_on_one_clock(hours, clock)
             following.append(clock)
-        return outputs, following
+        return outputs.unbind(), following
 
     def _hours_on_one_clock(self, hours: Columns, clock: Clock) -> tuple[Tensor, Clock]:
         assert self._hour_inputs
@@ -149,74 +153,80 @@ class Hybrid(TorchEstimator[HybridSettings]):
         begun, history = clock.steps_into_day, clock.history
         # Every step carries its day's means, so the daily network runs at the first step that it sees of each day.
         first_steps = list(range(-begun % per_day, steps, per_day))
-        days = []
+        days: list[Tensor] = []
         if begun and clock.today is None:
             first_steps.insert(0, 0)
-        elif begun:
+        elif begun and clock.today is not None:
             days.append(clock.today)
         if first_steps:
             new = of_the_day({name: values[first_steps] for name, values in hours.items()}, self._day_spec.names)
             outputs, history = self._days(new, history)
-            days.append(outputs)
-        of_days: Tensor = torch.cat(days)  # type: ignore[arg-type]
+            days.append(torch.stack(list(outputs)))
+        of_days = torch.cat(days, dim=1)
 
         def by_day(values: Tensor) -> Tensor:
-            padded = torch.nn.functional.pad(values, (0, 0, begun, len(of_days) * per_day - begun - steps))
+            padded = torch.nn.functional.pad(values, (0, 0, begun, of_days.shape[1] * per_day - begun - steps))
             return rearrange(padded, "(day step) place -> day step place", step=per_day)
 
-        spread = self._spread(self.network, of_days, {name: by_day(values) for name, values in hours.items()})
-        outputs = rearrange(spread, "day step place output -> (day step) place output")[begun : begun + steps]
-        return outputs, Clock(clock.places, (begun + steps) % per_day, history, of_days[-1:].clone())
+        spread = self._spread(self.network, of_days.unbind(), {name: by_day(values) for name, values in hours.items()})
+        outputs = rearrange(spread, "output day step place -> output (day step) place")[:, begun : begun + steps]
+        return outputs, Clock(clock.places, (begun + steps) % per_day, history, of_days[:, -1:].clone())
 
     # What fitting and predicting share
 
-    def _in_units(self, outputs: Tensor, days: Columns) -> Tensor:
+    def _in_units(self, outputs: Outputs, days: Columns) -> Outputs:
         """The daily network's outputs as each target's value, but for evaporation its demand in mm/h; then the share
         of each such demand that may be supplied; then any steering."""
         count, greatest = len(self.targets), water.greatest_demand(days)
         values = []
         for target, (mean, spread) in enumerate(zip(self.scaling.y_mean, self.scaling.y_spread, strict=True)):
-            output = outputs[..., target]
+            output = outputs[target]
             if target not in self._evaporating:
                 values.append(output * float(spread) + float(mean))
             elif greatest is None:
                 values.append(torch.nn.functional.softplus(output) * (float(spread) / self._evaporating[target]))
             else:
                 values.append((output + water.FIRST_GUESS).sigmoid() * greatest)
-        supplied = (outputs[..., count : self._outputs] + water.FIRST_GUESS).sigmoid()
-        return torch.cat([torch.stack(values, dim=-1), supplied, outputs[..., self._outputs :]], dim=-1)
+        supplied = [(output + water.FIRST_GUESS).sigmoid() for output in outputs[count : self._outputs]]
+        return [*values, *supplied, *outputs[self._outputs :]]
 
-    def _spread(self, network: Any, of_days: Tensor, hours: Columns) -> Tensor:
-        """Days' outputs `(day, place, output)` over their steps, whose features are `(day, step, place)`.
+    def _spread(self, network: Any, of_days: Outputs, hours: Columns) -> list[Tensor]:
+        """Days' outputs `(day, place)` over their steps. These, and the features `hours`, are `(day, step, place)`.
 
         Evaporation is the day's times a share, and any other target the day's plus a departure.
         """
         assert self._hour_inputs
-        inputs, steering = self._hour_inputs(hours), of_days[..., self._outputs :]
+        inputs, steering = self._hour_inputs(hours), torch.stack(list(of_days[self._outputs :]), dim=-1)
         if self.device == "cpu" and not torch.is_grad_enabled():
             departures = kernel.hours(network.hours, inputs, steering)
         else:
             departures = network.hours(inputs, steering)
-        values = list(of_days[:, None, :, : self._outputs].expand(-1, inputs.shape[1], -1, -1).unbind(-1))
+        values = [output[:, None].expand(inputs.shape[:3]) for output in of_days[: self._outputs]]
         for target, departure in enumerate(departures.unbind(-1)):
             if target in self._evaporating:
                 share = _MOST_SHARE * (departure + _EVEN_SHARE).sigmoid() * share_of_light(hours)
                 values[target] = values[target] * share
             else:
                 values[target] = values[target] + departure * float(self.scaling.y_spread[target])
-        return torch.stack(values, dim=-1)
+        return values
 
     def _meet_demand(
-        self, outputs: Tensor, columns: Columns, step: str, stores: Sequence[Tensor | None], *, with_terms: bool = False
+        self,
+        outputs: Outputs,
+        columns: Columns,
+        step: str,
+        stores: Sequence[Tensor | None],
+        *,
+        with_terms: bool = False,
     ) -> tuple[Tensor, list[Tensor | None]]:
         """The targets `(time, place, target)`, then if asked the first evaporation target's water terms; the stores."""
         count, stores = len(self.targets), list(stores)
-        y = list(outputs[..., :count].unbind(-1))
+        y = list(outputs[:count])
         for number, (target, unit) in enumerate(self._evaporating.items()):
             if self.conserves_water:
                 balance = water.meet_demand(
                     demand=y[target],
-                    supplied=outputs[..., count + number],
+                    supplied=outputs[count + number],
                     columns=columns,
                     hours=timeaxis.HOURS[step],
                     before=stores[number],
@@ -256,7 +266,9 @@ class Hybrid(TorchEstimator[HybridSettings]):
         with torch.no_grad():
             spin_up = network.days(windows.inputs[:year], windows.offset, windows.kept)
         scored = network.days(windows.inputs[year:], windows.offset, windows.kept)
-        outputs = self._in_units(torch.cat([spin_up, scored])[..., : self._outputs], days)
+        outputs = self._in_units(
+            torch.cat([spin_up[..., : self._outputs], scored[..., : self._outputs]]).unbind(-1), days
+        )
         y = self._meet_demand(outputs, days, self._day_spec.step, [None] * len(self._evaporating))[0][year:]
         loss = y.new_zeros(())
         if by_days:
@@ -267,7 +279,7 @@ class Hybrid(TorchEstimator[HybridSettings]):
             chosen = windows.hour_days, torch.arange(by_days, y.shape[1], device=y.device)
             of_days = torch.cat([y[chosen], scored[chosen][..., len(self.targets) :]], dim=-1)
             hours = by_name(windows.hour_features, self.spec.names)
-            hourly = self._spread(network, of_days, hours)[..., : len(self.targets)]
+            hourly = torch.stack(self._spread(network, of_days.unbind(-1), hours)[: len(self.targets)], dim=-1)
             errors = (hourly - windows.hour_targets) / windows.spreads[by_days:]
             mismatch = (hourly.mean(dim=1) - y[chosen]) / windows.spreads[by_days:]
             loss = loss + losses.of_hours(errors, mismatch, windows.weights[by_days:])

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from fluxnets import physics, timeaxis
 from fluxnets.features import memory
-from fluxnets.features.spec import CLOCK, DAY_SUFFIX, DEFICITS, FeatureSpec, averaged, memory_of
+from fluxnets.features.spec import CLOCK, DAY_SUFFIX, DEFICITS, FeatureSpec, averaged, deficit_drivers, is_remembered
 from fluxnets.models.water import Columns, measured_or_reanalysis
-from fluxnets.variables import REANALYSIS_SUFFIX
+from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES
 
 # These are skewed, so the networks get their square roots and those of their averages.
 _SKEWED = ("P", "VPD")
@@ -46,7 +46,7 @@ def is_skewed(name: str) -> bool:
 
 
 class DayInputs:
-    """The daily network's inputs: `today`'s features, their moving `averages`, and the water `deficits`.
+    """The daily network's inputs: `today`'s features, their moving averages, and the water `deficits`.
 
     `spec` is that of a day, or of a longer step.
     """
@@ -54,14 +54,17 @@ class DayInputs:
     def __init__(self, spec: FeatureSpec, half_lives: Sequence[str]) -> None:
         self.features = spec.names
         self.today = list(with_ratios(dict.fromkeys(spec.names, torch.zeros(0))))
-        drivers = [name for name in spec.names if name != "SW_IN_POT"]  # whose past follows from its present
-        remembered = [name for name in memory_of(drivers, half_lives) if name not in spec.names]
-        ratios = self.today[len(spec.names) :]
-        self.averages = [name for name in remembered if averaged(name)]
-        self.averages += [f"{ratio}_mean{half_life}" for ratio in ratios for half_life in half_lives]
-        self.deficits = [name for name in remembered if name in DEFICITS]
-        self.spec = FeatureSpec((*self.today, *self.averages, *self.deficits), spec.step)
-        self.skewed = np.array([is_skewed(name) for name in self.spec.names])
+        # The past of potential radiation follows from its present.
+        series = [name for name in spec.names if name.removesuffix(REANALYSIS_SUFFIX) in VARIABLES]
+        #: Those of `today` that are averaged.
+        self.sources = series + self.today[len(spec.names) :]
+        self.half_lives = np.array([int(days.removesuffix("d")) for days in half_lives])
+        self.deficits = list(DEFICITS) if deficit_drivers(spec.names) else []
+        averages = [f"{source}_mean{days}d" for days in self.half_lives for source in self.sources]
+        # A run's own memory features come ready-made, and are renamed so that `remember` leaves them as they are.
+        given = [f"{name} as given" if is_remembered(name) else name for name in self.today]
+        self.spec = FeatureSpec((*given, *averages, *self.deficits), spec.step)
+        self.skewed = np.array([is_skewed(name) for name in (*self.today, *averages, *self.deficits)])
 
     def __len__(self) -> int:
         return len(self.spec.names)

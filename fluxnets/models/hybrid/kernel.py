@@ -2,14 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from fluxnets import physics
-from fluxnets.features.spec import DEFICITS, averaged, deficit_drivers
+from fluxnets.features.spec import DEFICITS, deficit_drivers
 from fluxnets.models.cpu import feedforward
 from fluxnets.models.cpu.buffers import as_array, kernel, load, pack_layer, unload
 from fluxnets.models.cpu.matmul import LANES, NO_FLOOR, OUTPUTS, aligned, dense, every_input, list_live
@@ -19,6 +17,7 @@ from fluxnets.models.water import Columns
 from fluxnets.timeaxis import HOURS
 
 _ZERO: Any = np.float32(0)
+_TINY = np.float32(1e-30)  # through a drought the rain's average fades, and smaller numbers than this are slow
 
 
 class History(NamedTuple):
@@ -38,17 +37,17 @@ class DayKernel:
         self.inputs, self.outputs, self.hours = inputs, outputs, HOURS[inputs.spec.step]
         head = _Layer(network.head.weight[:outputs], network.head.bias[:outputs])
         self.layers = tuple(map(pack_layer, (_absorb(network.standardise, network.first), network.second, head)))
-        averages: Any = [averaged(name) for name in inputs.averages]
-        self.sources = np.array([inputs.today.index(source) for source, _ in averages], np.int64)
-        self.half_lives = np.array([hours / self.hours for _, hours in averages])
+        self.sources = np.array([inputs.today.index(source) for source in inputs.sources], np.int64)
+        self.half_lives = inputs.half_lives * 24 / self.hours  # in steps
+        self.skewed = np.repeat(inputs.skewed, LANES)
         self.sizes = np.array([DEFICITS[name] for name in inputs.deficits], np.float32)
 
     def __call__(self, days: Columns, history: History | None) -> tuple[Tensor, History]:
-        """`(day, place, output)` and the next history, from features `(day, place)`."""
+        """`(output, day, place)` and the next history, from features `(day, place)`."""
         today = torch.stack(list(with_ratios(days).values()))
         _, steps, places = today.shape
         if history is None:
-            start = np.concatenate([np.zeros(len(self.sources), np.float32), self.sizes / 2])
+            start = np.concatenate([np.zeros(len(self.sources) * len(self.half_lives), np.float32), self.sizes / 2])
             history = History(0, np.tile(start, (places, 1)))
         rain = potential = today[0]  # not read without deficits
         if len(self.sizes):
@@ -60,8 +59,8 @@ class DayKernel:
         remembered, y = history.remembered.copy(), torch.empty(self.outputs, steps, places)
         water = (as_array(rain), as_array(potential), self.sizes, np.float32(self.hours))
         averages = (self.sources, shares.astype(np.float32))
-        _days(today.numpy(), *averages, *water, self.inputs.skewed, *self.layers, remembered, y.numpy())
-        return rearrange(y, "output day place -> day place output"), History(history.days + steps, remembered)
+        _days(today.numpy(), *averages, *water, self.skewed, *self.layers, remembered, y.numpy())
+        return y, History(history.days + steps, remembered)
 
 
 def hours(network: HourNetwork, inputs: Tensor, steering: Tensor) -> Tensor:
@@ -94,52 +93,38 @@ def _days(
 ) -> None:
     """`LANES` places at a time go through all days. Each buffer has a row of `LANES` for each input or unit."""
     features, steps, places = today.shape
-    count, width = len(skewed), second.shape[1] - 1
+    count, width, averaged = len(skewed) // LANES, second.shape[1] - 1, len(sources) * LANES
     rows = max(count, len(first) * OUTPUTS, len(head) * OUTPUTS)
-    raw, one, other = aligned(count * LANES), aligned(rows * LANES), aligned(rows * LANES)
+    raw, latest, one, other = aligned(count * LANES), aligned(averaged), aligned(rows * LANES), aligned(rows * LANES)
     every, live = every_input(rows, LANES), every_input(rows, LANES)
+    first_deficit = features + shares.shape[1] * len(sources)
     for left in range(0, places, LANES):
         lanes, west = np.uintp(min(LANES, places - left)), np.uintp(left)
         load(remembered[left : left + LANES], raw, features * LANES, LANES)
         for t in range(steps):
             for k in range(features):
-                at = np.uintp(k * LANES)
                 for i in range(lanes):
-                    raw[at + i] = today[k, t, west + i]
-            for k in range(len(sources)):
-                _blend(raw, (features + k) * LANES, sources[k] * LANES, shares[t, k])
-            for k in range(len(sizes)):
-                at, size = np.uintp((features + len(sources) + k) * LANES), sizes[k]
+                    raw[np.uintp(k * LANES) + i] = today[k, t, west + i]
+            for k, source in enumerate(sources):
+                for i in range(lanes):
+                    latest[np.uintp(k * LANES) + i] = today[source, t, west + i]
+            for k in range(shares.shape[1]):
+                at, share = np.uintp(features * LANES + k * averaged), shares[t, k]
+                for i in range(np.uintp(averaged)):
+                    mean = raw[at + i] + share * (latest[i] - raw[at + i])
+                    raw[at + i] = mean if abs(mean) > _TINY else _ZERO
+            for k, size in enumerate(sizes):
+                at = np.uintp((first_deficit + k) * LANES)
                 for i in range(lanes):
                     lost = (size - raw[at + i]) * min(potential[t, west + i] * (hours / size), np.float32(1))
                     raw[at + i] = max(raw[at + i] + lost - max(rain[t, west + i], _ZERO) * hours, _ZERO)
-            _unskew(raw, skewed, other)
+            for i in range(np.uintp(len(raw))):
+                root = np.sqrt(max(raw[i], _ZERO))
+                other[i] = root if skewed[i] else raw[i]
             dense(first, other, 0, every, count, one, 0, LANES, _ZERO)
             dense(second, one, 0, live, list_live(one, 0, 0, width, live, 0), other, 0, LANES, _ZERO)
             dense(head, other, 0, every, width, one, 0, LANES, NO_FLOOR)
             for k in range(len(y)):
-                at = np.uintp(k * LANES)
                 for i in range(lanes):
-                    y[k, t, west + i] = one[at + i]
+                    y[k, t, west + i] = one[np.uintp(k * LANES) + i]
         unload(raw, features * LANES, LANES, remembered[left : left + LANES])
-
-
-@numba.njit(inline="always")
-def _blend(raw: np.ndarray, average: int, source: int, share: float) -> None:
-    to, of = np.uintp(average), np.uintp(source)
-    for i in range(np.uintp(LANES)):
-        # Through a long drought the rain's average would fade to numbers so small that they are slow.
-        blended = raw[to + i] + share * (raw[of + i] - raw[to + i])
-        raw[to + i] = blended if abs(blended) > np.float32(1e-30) else _ZERO
-
-
-@numba.njit(inline="always")
-def _unskew(raw: np.ndarray, skewed: np.ndarray, out: np.ndarray) -> None:
-    for k in range(len(skewed)):
-        at = np.uintp(k * LANES)
-        if skewed[k]:
-            for i in range(np.uintp(LANES)):
-                out[at + i] = np.sqrt(max(raw[at + i], _ZERO))
-        else:
-            for i in range(np.uintp(LANES)):
-                out[at + i] = raw[at + i]
