@@ -5,7 +5,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from benchmarks import breadth, ingest, leave_one_out, loading, startup, training, upscaling
+from benchmarks import breadth, ingest, leave_one_out, loading, startup, training, upscaling, world
 from benchmarks.harness import ROOT, Bench
 
 BENCHMARKS = {
@@ -17,6 +17,9 @@ BENCHMARKS = {
     "ingest": ingest.run,
     "leave-one-out": leave_one_out.run,
     "breadth": breadth.run,
+    "towers": world.towers,
+    "globe": world.globe,
+    "fine-globe": world.fine_globe,
     **{f"train-{model}": partial(training.run, model=model) for model in training.TARGETS},
 }
 

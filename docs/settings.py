@@ -53,8 +53,9 @@ def page() -> str:
         section(f"## {name}", rows(kind))
         for name, kind in (("train", TrainSettings), ("gapfill", GapfillSettings), ("benchmark", BenchmarkSettings))
     ]
-    parts += ["## Models", "Their keys go under `model`.", section("### Every network", rows(NetworkSettings))]
-    bases = {NetworkSettings: "a network", find("forest").settings_class: "`forest`"}
+    parts += ["## Models", "Their keys go under `model`.", section("### Every network", rows(FitSettings))]
+    parts.append(section("### Every network but hybrid", rows(NetworkSettings, base=FitSettings)))
+    bases = {NetworkSettings: "a network", FitSettings: "a network", find("forest").settings_class: "`forest`"}
     for name in BUILT_IN:
         kind = find(name)
         base = next((one for one in bases if one in kind.settings_class.__mro__[1:]), Settings)
