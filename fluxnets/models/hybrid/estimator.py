@@ -38,15 +38,17 @@ class HybridSettings(FitSettings):
     """The share of the daily network's last hidden units dropped in training."""
     noise: NonNegativeFloat = 0.2
     """The spread, in standard deviations, of an offset to each training window's daily inputs. It disguises sites."""
-    learning_rate: PositiveFloat = 5e-3
+    learning_rate: PositiveFloat = 0.01
     """AdamW's learning rate."""
-    weight_decay: NonNegativeFloat = 0.05
+    weight_decay: NonNegativeFloat = 0.2
     """AdamW's weight decay."""
     batch_size: PositiveInt = 24
     """Two-year windows that are scored by their days in each optimiser step. Half as many are scored by their hours."""
     hourly_days: PositiveInt = 12
     """The days of such a window whose hours are scored."""
-    validate_every: PositiveInt = 300
+    max_steps: PositiveInt = 900
+    """The most optimiser steps. At a hundred sites, more gain nothing."""
+    validate_every: PositiveInt = 900
     """Optimiser steps between validations. A few sites' loss is noisy, so more of them would stop by chance."""
     patience: PositiveInt = 1
     """Stop after this many validations without a better loss."""

@@ -6,7 +6,7 @@ from torch import Tensor
 
 # Much of a site's lasting offset comes from its instruments and from what no feature shows. Learning it in full would
 # teach the network to recognise sites.
-_FORGIVEN_OFFSET = 0.7
+_FORGIVEN_OFFSET = 0.9
 _SMALL_ERROR = 0.03  # a mean squared error; well above it, a window counts by the root of its own
 _BIAS_WEIGHT = 0.7
 _HOURS_WEIGHT = 1.0
