@@ -36,7 +36,7 @@ def quick(name, **model):
         "model": {"name": name, **MODELS.get(name, {}), **model},
         "features": ["met", "prec", "EVI", "pft"],
         "targets": ["ET", "NEE"],
-        "split": {"folds": 3},
+        "split": {"folds": 3, **({"validation": True} if name == "hybrid" else {})},
         "device": "cpu",
         "workers": 1,
     }

@@ -1,4 +1,4 @@
-# The recommended recipe: docs/results.md has its scores. Set features= to what your towers and forcing have; it adds
+# Three models blended, without a water balance. Set features= to what your towers and forcing have; it adds
 # their moving averages and, with rain, water deficits.
 features: [met, prec, EVI]
 model:

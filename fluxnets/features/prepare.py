@@ -25,6 +25,8 @@ from fluxnets.variables import BORROWED_PFTS, IGBP, PFTS, describe
 # The share of a period that must be known for its mean: to be a step of the model, or to be spread over finer steps.
 _WHOLE_SHARE, _SPREAD_SHARE = 0.8, 0.4
 _YEAR_HOURS, _DECEMBER = 365.2425 * 24, 30.5 / 365  # seasons are quarters of the year from 1 December
+#: Hours added to solar time, so that a step centred on midnight, as at 7.5°E, starts the new day even in float32.
+MIDNIGHT_MARGIN = 2e-5
 _FORMULAE: dict[str, Callable[..., Array]] = {
     "RH": physics.relative_humidity,
     "QAIR": physics.specific_humidity,
@@ -209,8 +211,7 @@ def _periods(bounds: np.ndarray, fine: Step, coarse: Step, places: Places) -> tu
     unit = min(HOURS[coarse], 24)
     shift = np.zeros(len(places.lon))
     if timeaxis.is_subdaily(fine) and not timeaxis.is_subdaily(coarse):
-        # From the clock to solar time; the last term settles steps whose middle is midnight itself, as at 7.5°E.
-        shift = ((places.lon / 15 - places.utc_offset + 12) % 24 - 12) / unit + 1e-8
+        shift = ((places.lon / 15 - places.utc_offset + 12) % 24 - 12 + MIDNIGHT_MARGIN) / unit  # to solar time
     middle = (bounds[:-1] + bounds[1:]) / 2 / unit
     origin = math.floor(middle[0] + shift.min())
     units = np.arange(origin, math.floor(middle[-1] + shift.max()) + 2)

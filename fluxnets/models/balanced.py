@@ -12,7 +12,6 @@ from fluxnets.errors import UserError
 from fluxnets.features.spec import deficit_drivers, expand
 from fluxnets.models import water
 from fluxnets.models.network import NetworkEstimator, NetworkSettings, State
-from fluxnets.timeaxis import HOURS
 from fluxnets.variables import WATER_TERMS
 
 
@@ -80,20 +79,12 @@ class BalancedNetwork(NetworkEstimator[OwnSettings]):
     ) -> tuple[Tensor, Any]:
         """The targets in the stores' units, and if asked the first evaporation target's water terms after them."""
         evaporating, count = water.evaporation_targets(self.targets), len(self.targets)
-        stores = list(state[: len(evaporating)]) if state else [None] * len(evaporating)
-        outputs, network_state = network(scaled, (state and state[len(evaporating) :]) or None)
-        y = list(self.device_scaling.restore(outputs[..., :count]).unbind(-1))
+        stores, network_state = (state[: len(evaporating)], state[len(evaporating) :]) if state else ((), ())
+        raw, network_state = network(scaled, network_state or None)
         columns = dict(zip(self.spec.names, x.unbind(-1), strict=True))
-        greatest = water.greatest_demand(columns)
-        for number, (target, unit) in enumerate(evaporating.items()):
-            balance = water.meet_demand(
-                demand=greatest * (outputs[..., target] + water.FIRST_GUESS).sigmoid(),
-                supplied=(outputs[..., count + number] + water.FIRST_GUESS).sigmoid(),
-                columns=columns,
-                hours=HOURS[self.spec.step],
-                before=stores[number],
-                with_terms=with_terms and number == 0,
-            )
-            y[target], stores[number] = balance.evaporation * unit, balance.stores
-            y += balance.terms
-        return torch.stack(y, dim=-1), (*stores, *(network_state or ()))
+        shares = (raw + water.FIRST_GUESS).sigmoid().unbind(-1)
+        outputs = [*self.device_scaling.restore(raw[..., :count]).unbind(-1), *shares[count:]]
+        for target in evaporating:
+            outputs[target] = shares[target] * water.greatest_demand(columns)
+        y, stores = water.balance_targets(self.targets, outputs, columns, self.spec.step, stores, with_terms=with_terms)
+        return y, (*stores, *(network_state or ()))

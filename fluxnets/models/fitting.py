@@ -29,7 +29,7 @@ CHECKPOINT = "checkpoint.ckpt"
 
 
 def fit_network(estimator: TorchEstimator, train: Corpus, valid: Corpus, fit: Fit) -> None:
-    """Leave in `estimator.network` the averaged weights with the best validation loss."""
+    """Leave in `estimator.network` the averaged weights with the best validation loss, or without any the last."""
     settings = estimator.settings
     checkpoint = fit.folder / CHECKPOINT
     device = torch.device(estimator.device)
@@ -51,7 +51,7 @@ def fit_network(estimator: TorchEstimator, train: Corpus, valid: Corpus, fit: Fi
         except SIGTERMException as stop:  # which would exit with the status of success
             raise SystemExit(128 + signal.SIGTERM) from stop
     if not learner.best_weights:
-        raise Diverged("Training diverged: the validation loss was never finite. Lower model.learning_rate.")
+        raise Diverged("Training diverged: the loss was never finite. Lower model.learning_rate.")
     estimator.network.load_state_dict(learner.best_weights)
     estimator.network.to(device).eval()
 
@@ -116,14 +116,17 @@ class Learner(lightning.LightningModule):
                 old.copy_(latest)
 
     def on_train_epoch_end(self) -> None:
-        loss = loss_on_all_steps(self.estimator, self.valid)
-        if loss < min((entry[2] for entry in self.history if math.isfinite(entry[2])), default=math.inf):
-            self.best_weights = {name: value.clone() for name, value in self.estimator.network.state_dict().items()}
-        self.history.append((self.global_step, torch.stack(self.losses).mean().item(), loss))
+        validates = bool(self.valid.all_sites)
+        train_loss = torch.stack(self.losses).mean().item()
+        valid_loss = loss_on_all_steps(self.estimator, self.valid) if validates else math.nan
+        self.history.append((self.global_step, train_loss, valid_loss))
         self.losses.clear()
         self.job.record(*self.history[-1])
         losses = [entry[2] if math.isfinite(entry[2]) else math.inf for entry in self.history]
-        if len(losses) - 1 - losses.index(min(losses)) >= self.settings.patience:
+        since_best = len(losses) - 1 - losses.index(min(losses)) if validates else 0
+        if since_best == 0 and math.isfinite(valid_loss if validates else train_loss):
+            self.best_weights = {name: value.clone() for name, value in self.estimator.network.state_dict().items()}
+        if since_best >= self.settings.patience:
             self.trainer.should_stop = True
         elif self.global_step < self.settings.max_steps:
             self.trainer.save_checkpoint(self.job.folder / CHECKPOINT, weights_only=False)

@@ -12,6 +12,7 @@ from torch import Tensor
 from fluxnets import physics
 from fluxnets.features.spec import deficit_drivers
 from fluxnets.models.cpu import stores
+from fluxnets.timeaxis import HOURS
 from fluxnets.variables import ET_PER_LE, FROM_LATENT_HEAT, REANALYSIS_SUFFIX, WATER_TERMS
 
 #: Features by name, in the stores' units.
@@ -65,6 +66,37 @@ def greatest_demand(columns: Columns) -> Tensor | None:
     potential: Tensor = physics.makkink(celsius, light)  # type: ignore[arg-type,assignment]
     frost = (1 + celsius / _DEEP_FROST).clamp_(_LEAST_IN_FROST, 1)
     return _MOST_DEMAND * (potential + _DARK_DEMAND) * frost
+
+
+def balance_targets(
+    targets: Sequence[str],
+    outputs: Sequence[Tensor],
+    columns: Columns,
+    step: str,
+    before: Sequence[Tensor],
+    *,
+    with_terms: bool = False,
+) -> tuple[Tensor, list[Tensor]]:
+    """`meet_demand` for each target that is evaporation, with stores of its own.
+
+    `outputs` holds each target's value, but for evaporation its demand; then the share supplied of each such demand.
+    `before` is empty at first. Returns `(time, place, column)` and the next stores. The columns are the targets and,
+    `with_terms`, the `WATER_TERMS` of the first that is evaporation.
+    """
+    y, after = list(outputs[: len(targets)]), []
+    for number, (target, unit) in enumerate(evaporation_targets(targets).items()):
+        balance = meet_demand(
+            demand=outputs[target],
+            supplied=outputs[len(targets) + number],
+            columns=columns,
+            hours=HOURS[step],
+            before=before[number] if before else None,
+            with_terms=with_terms and number == 0,
+        )
+        y[target] = balance.evaporation * unit
+        y += balance.terms
+        after.append(balance.stores)
+    return torch.stack(y, dim=-1), after
 
 
 def meet_demand(

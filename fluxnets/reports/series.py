@@ -104,7 +104,7 @@ def learning_curves(records: Sequence[RunRecord]) -> Iterator[Block]:
                 axis.add_collection(LineCollection(curves, color=look(number)["color"], linewidth=0.9, alpha=0.7))
             best = [log.loc[log["valid_loss"].idxmin()] for log in logs if log["valid_loss"].notna().any()]
             axis.scatter([row["step"] for row in best], [row["valid_loss"] for row in best], 10, "black", zorder=3)
-            axis.set(title=short(record.label), xlabel="Step (update, or tree)", ylabel="MSE of scaled targets")
+            axis.set(title=short(record.label), xlabel="Step (update, or tree)", ylabel="Loss, in scaled units")
             axis.grid(axis="y")
         lines = [*(Line2D([], [], color=look(n)["color"]) for n in (0, 1)), Line2D([], [], c="k", marker=".", ls="")]
         figure.legend(lines, ["training", "validation", "lowest validation loss"], loc="outside lower center", ncols=3)

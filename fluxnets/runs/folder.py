@@ -142,7 +142,12 @@ class Run:
         return sites[~sites.index.duplicated()]
 
     def training_sites(self) -> list[list[Any]]:
-        """`sites_learnt` as a store's attribute holds them: each as `[name, lat, lon]`."""
+        """`sites_learnt` as a store's attribute holds them: each as `[name, lat, lon]`.
+
+        None are known of a run that was passed on without its observations.
+        """
+        if not all(self.at(step).observations.exists() for step in self.steps):
+            return []
         return [[str(site), float(lat), float(lon)] for site, lat, lon in self.sites_learnt().itertuples()]
 
     def claim(

@@ -51,6 +51,10 @@ class TowerStore:
         """The columns that a site's variable was read from."""
         return self._provenance[site].get(name, {}).get("source", "")
 
+    def coverage(self, site: str, name: str) -> float:
+        """The share of a site's record in which a variable has values."""
+        return self._provenance[site].get(name, {}).get("coverage", 0.0)
+
     def best_flag(self, site: str, name: str) -> Flag:
         """MEASURED where the site's flags tell measured values from filled ones, else GOOD."""
         return Flag.GOOD if self._provenance[site].get(name, {}).get("filled") is None else Flag.MEASURED

@@ -53,7 +53,8 @@ class SplitSettings(Settings):
     distance: float = Field(default=0.05, ge=0)
     """Towers within this many degrees of each other share a fold."""
     validation: bool = True
-    """Without it, a model that needs none trains on all but its test data."""
+    """Without it, a model that needs none trains on all but its test data. It is off for `hybrid`, except in a
+    sweep or a search."""
     seed: NonNegativeInt = 0
     """Chooses the folds. It is apart from the models' seed, so that all runs on a store share their folds."""
 
@@ -181,9 +182,15 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
         raise UserError("sweep.splits: a table of folds needs a run of its own, with split.method=table.")
     feature_sets = _feature_sets(config, models)
     for model, features in itertools.product(models, feature_sets):
-        find(model["name"]).check(model_settings(model), features, config.targets)
+        searched = [{key: value} for key, values in space.get(label_of(model), {}).items() for value in values]
+        for change in [{}, *searched]:
+            find(model["name"]).check(model_settings(model | change), features, config.targets)
     is_sweep = len(models) * len(feature_sets) * len(methods) > 1
-    table = config.split.table and _absolute(config.split.table)
+    is_plain_default = models[0]["name"] == DEFAULT_MODEL and not is_sweep and config.search.trials == 1
+    split = config.split
+    if is_plain_default and "validation" not in split.model_fields_set:
+        split = split.model_copy(update={"validation": False})  # it needs none, and gains the sites
+    table = split.table and _absolute(split.table)
     stores = tuple(dict.fromkeys(map(_absolute, config.stores)))
     resolved = {
         "towers": stores[0] if len(stores) == 1 else stores,
@@ -192,9 +199,7 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
         "features": feature_sets[0],
         "sweep": SweepSettings(models=models, features=feature_sets, splits=methods) if is_sweep else SweepSettings(),
         "search": config.search.model_copy(update={"space": space}),
-        "split": config.split.model_copy(update={"table": table})
-        if len(methods) > 1
-        else config.split.under(methods[0], table),
+        "split": split.model_copy(update={"table": table}) if len(methods) > 1 else split.under(methods[0], table),
     }
     return config.model_copy(update=resolved)
 
@@ -204,7 +209,7 @@ def _feature_sets(config: TrainSettings, models: Iterable[dict[str, Any]]) -> tu
         return (config.features,)
     if config.sweep.features:
         return tuple(dict.fromkeys(config.sweep.features))
-    if all(model["name"] == DEFAULT_MODEL for model in models):
+    if any(model["name"] == DEFAULT_MODEL for model in models):
         return (default_features(config.stores, config.sites.takes, config.split.folds or DEFAULT_FOLDS),)
     return (config.features,)
 

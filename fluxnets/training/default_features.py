@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 
 from fluxnets import storage
 from fluxnets.errors import listing
-from fluxnets.models.drivers import has_driver
+from fluxnets.towers.store import TowerStore
 from fluxnets.training.stores import Stores
+from fluxnets.variables import REANALYSIS_SUFFIX
 
 log = logging.getLogger(__name__)
 LEAST_SHARE_WITH_RAIN = 0.75  # of the sites at each step; the others are left out
+LEAST_COVERAGE = 0.75  # of a site's record, for it to count as having rain; the rest is not learnt from
 
 
 def default_features(paths: Sequence[str], is_chosen: Callable[[str], bool], fewest_sites: int) -> tuple[str, ...]:
@@ -25,7 +27,7 @@ def default_features(paths: Sequence[str], is_chosen: Callable[[str], bool], few
     is_enough = True
     for store in Stores.open(paths).by_step:
         sites = [site for site in store.sites.index if is_chosen(site)]
-        with_rain = {site for site in sites if has_driver(store, site, "P")}
+        with_rain = {site for site in sites if _rain_coverage(store, site) >= LEAST_COVERAGE}
         is_enough = is_enough and len(with_rain) >= LEAST_SHARE_WITH_RAIN * len(sites)
         having |= with_rain
         lacking |= set(sites) - with_rain
@@ -34,7 +36,9 @@ def default_features(paths: Sequence[str], is_chosen: Callable[[str], bool], few
         return ("met", "prec")
     names = listing(sorted(lacking))
     if is_enough and len(having) >= fewest_sites:
-        log.warning("Features: met and prec. To keep the sites that lack rain (%s), give features=met", names)
+        log.warning(
+            "Features: met and prec. To keep all the data of the sites that lack rain (%s), give features=met", names
+        )
         return ("met", "prec")
     log.warning(
         "Features: met alone, so ET is not bounded by rain, which too many sites lack (%s). "
@@ -42,3 +46,7 @@ def default_features(paths: Sequence[str], is_chosen: Callable[[str], bool], few
         names,
     )
     return ("met",)
+
+
+def _rain_coverage(store: TowerStore, site: str) -> float:
+    return max(store.coverage(site, name) for name in ("P", "P" + REANALYSIS_SUFFIX))

@@ -87,7 +87,7 @@ def _check_features(stores: Stores, spec: FeatureSpec, config: TrainSettings) ->
         raise UserError("features: memory is derived from other features. Add some, such as met.")
     if unused := [name for name in expand(config.features) if name not in config.inputs]:
         log.warning(
-            "%s has fixed inputs, %s, and takes no %s", config.model["name"], listing(spec.names, 12), listing(unused)
+            "%s has its own inputs, %s, and takes no %s", config.model["name"], listing(spec.names, 12), listing(unused)
         )
     for store in stores.by_step:
         check_offered(store, "feature", spec.drivers, also=[*GROUPS, MEMORY, *COMPUTED, *DERIVED])

@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import fluxnets
+from fluxnets.features.prepare import Places, prepare
+from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.bundle import Bundle
 from fluxnets.models.hybrid import kernel, losses
-from fluxnets.models.hybrid.inputs import by_name
+from fluxnets.models.hybrid.inputs import HourInputs, by_name
 from fluxnets.models.sites import load_site
 from fluxnets.towers.store import TowerStore
 from fluxnets.training.config import read_settings
@@ -110,6 +113,16 @@ def test_it_serves_any_step_features_and_targets(world, tmp_path, step, given, t
     if step != "1h":
         fluxnets.ingest(world.files.towers, towers, step=step, workers=1)
     settings = {**quick("hybrid"), "features": given, "targets": targets}
-    bundle = Bundle.load(fluxnets.train(settings, towers=towers, run=tmp_path / "run", task=0) / "members" / "0")
-    assert bundle.estimator.conserves_water == conserves
-    assert bundle.facts["validation_loss"] < (0.8 if "met" in given else 1.5)
+    run = fluxnets.train(settings, towers=towers, run=tmp_path / "run", task=0)
+    assert Bundle.load(run / "members" / "0").estimator.conserves_water == conserves
+    losses = pd.read_csv(run / "logs" / "0.csv")
+    assert losses["train_loss"].is_monotonic_decreasing and np.isfinite(losses["valid_loss"]).all()
+
+
+@pytest.mark.parametrize("step", ["1h", "30min"])
+def test_a_day_begins_where_its_means_change_at_every_longitude(step):
+    spec, lon = FeatureSpec(("SW_IN_POT",), step).with_days, np.arange(-180_000, 180_000, 5) / 1000
+    x = torch.from_numpy(prepare(spec, {}, Places(np.full(len(lon), 50.0), lon, np.ones(len(lon), int)), 2400, 2449))
+    columns = by_name(x, spec.names)
+    begins = HourInputs(spec).steps_into_day(columns["SOLAR_HOUR"][1:]) == 0
+    assert torch.equal(begins, columns["SW_IN_POT@day"].diff(dim=0) != 0)

@@ -16,10 +16,12 @@ from tests.training.two_steps import SITES, write_store
 
 @pytest.fixture(scope="module")
 def partly_dry(world, once):
-    """The first two of the eight towers have no rain gauge."""
+    """The first two of the eight towers have no rain gauge, and one that soon broke."""
 
     def without_rain(site, table):
-        return table.drop(columns="P_F") if site in SITES[:2] else table
+        if site == SITES[1]:
+            return table.assign(P_F=table["P_F"].where(table.index < len(table) // 10))
+        return table.drop(columns="P_F") if site == SITES[0] else table
 
     return once("partly-dry", lambda folder: write_store(world, folder / "days.zarr", SITES, "1D", edit=without_rain))
 
@@ -35,6 +37,19 @@ def test_only_the_default_model_takes_rain_unasked(world, tmp_path, caplog):
     assert "every site has rain" in caplog.text
     assert features(world.towers, "features=met") == features(world.towers, "model.name=lstm") == ["met"]
     assert features(tmp_path / "not-yet.zarr") == ["met"]
+
+
+def test_a_sweep_gives_all_its_models_the_default_models_rain(world):
+    assert read_settings([f"towers={world.towers}", "run=b", "sweep.models=[hybrid,lstm]"]).features == ("met", "prec")
+
+
+def test_the_default_model_learns_from_every_fold_but_its_own(world, tmp_path):
+    given = {"towers": world.towers, "run": tmp_path / "run", "model": {"max_steps": 4, "validate_every": 2}}
+    member = Run(fluxnets.train(given, device="cpu", task=0)).member(0)
+    sites = storage.read_json(member / "bundle.json")["facts"]["sites"]
+    assert [len(sites[role]) for role in ("train", "valid", "test")] == [7, 0, 1]
+    for other in ("search.trials=2", "sweep.models=[hybrid,lstm]", "split.validation=true"):
+        assert read_settings([given, other]).split.validation
 
 
 def test_rain_is_taken_unless_it_costs_too_many_sites(world, partly_dry, caplog):

@@ -163,7 +163,7 @@ def test_a_fold_from_either_store_holds_and_the_other_sites_even_the_folds_out(w
 
 def test_the_default_model_copes_with_folds_that_lack_hours_or_days_to_test_or_stop_on(hours, days, tmp_path):
     short = {"max_steps": 2, "batch_size": 2, "width": 4}
-    config = settings(hours, days, model=short, split={"method": "leave_one_site_out"})
+    config = settings(hours, days, model=short, split={"method": "leave_one_site_out", "validation": True})
     run = Run(fluxnets.train(config, run=tmp_path / "run"))
     assert all(np.isfinite(bundle.facts["validation_loss"]) for bundle in run.members())
     assert np.isfinite(read(run.at("1D").predictions)["ET"]).any("time").all()

@@ -93,6 +93,13 @@ def _whole_days(data: SiteData, names: Sequence[str], hour_inputs: HourInputs) -
     return x, y
 
 
+class _Window(NamedTuple):
+    record: Record
+    start: int  # the first scored day
+    spread: np.ndarray  # (target,)
+    weight: np.ndarray  # (target,)
+
+
 class _Pool:
     """Records, each with the `days` on which it has a target, and its `targets` `(..., target)` on them.
 
@@ -111,13 +118,14 @@ class _Pool:
         weights = (spreads + _LEAST_SPREAD) ** -0.5
         self.weights = (weights / (self.chances @ weights)).astype(np.float32)
 
-    def draw(self, count: int, year: int, rng: np.random.Generator) -> list[tuple[int, int]]:
-        """For each window, the number of its record and its first scored day. It holds a day with a target."""
+    def draw(self, count: int, year: int, rng: np.random.Generator) -> list[_Window]:
+        """Each window holds a day with a target, and reaches beyond its record only if that is under a year long."""
         windows = []
         for number in rng.choice(len(self.records), count, p=self.chances):
             days = self.days[number]
             start = days[rng.integers(len(days))] - rng.integers(year)
-            windows.append((number, max(days[0], min(start, days[-1] + 1 - year))))
+            start = max(days[0], min(start, days[-1] + 1 - year))
+            windows.append(_Window(self.records[number], start, self.spread, self.weights[number]))
         return windows
 
 
@@ -144,40 +152,39 @@ class DayWindows:
             self.hourly = _Pool(by_hour, [part.days for part in hours], [part.targets for part in hours])
 
     def __getitem__(self, step: int) -> DayBatch:
-        rng, shape = np.random.default_rng([self.seed, step]), self.shape
-        features, inputs, spreads, weights, targets, hours = [], [], [], [], [], []
-        for pool, count in ((self.daily, shape.daily), (self.hourly, shape.hourly if self.daily else shape.daily)):
-            for number, start in pool.draw(count, self.year, rng) if pool else ():
-                assert pool
-                record, days = pool.records[number], np.arange(start - self.year, start + self.year)
-                features.append(record.features.take(days, axis=0, mode="clip"))
-                inputs.append(record.inputs.take(days, axis=0, mode="clip"))
-                spreads.append(pool.spread)
-                weights.append(pool.weights[number])
-                if pool is self.daily:
-                    scored = np.full((self.year, record.targets.shape[1]), np.nan, np.float32)
-                    within = record.targets[start : start + self.year]
-                    scored[: len(within)] = within
-                    targets.append(scored)
-                else:
-                    hours.append(self._sample_hours(record, start, rng))
-        windows, columns = len(inputs), inputs[0].shape[1]
-        none = np.empty((0, 0), np.float32)
+        rng, shape, year = np.random.default_rng([self.seed, step]), self.shape, self.year
+        by_days = self.daily.draw(shape.daily, year, rng) if self.daily else []
+        by_hours = self.hourly.draw(shape.hourly if by_days else shape.daily, year, rng) if self.hourly else []
+        windows = by_days + by_hours
+        hours = [self._sample_hours(window, rng) for window in by_hours]
+        inputs = _stack([self._two_years(window.record.inputs, window.start) for window in windows], axis=1)
         return DayBatch(
-            features=np.stack(features, axis=1),
-            inputs=np.stack(inputs, axis=1),
-            offset=shape.noise * rng.standard_normal((windows, columns), np.float32),
-            kept=(rng.random((windows, shape.width)) >= shape.dropout) / np.float32(1 - shape.dropout),
-            targets=np.stack(targets, axis=1) if targets else none,
-            spreads=np.stack(spreads),
-            weights=np.stack(weights),
-            hour_days=np.stack([part.days for part in hours], axis=1) if hours else none,
-            hour_features=np.stack([part.features for part in hours], axis=2) if hours else none,
-            hour_targets=np.stack([part.targets for part in hours], axis=2) if hours else none,
+            features=_stack([self._two_years(window.record.features, window.start) for window in windows], axis=1),
+            inputs=inputs,
+            offset=shape.noise * rng.standard_normal(inputs.shape[1:], np.float32),
+            kept=(rng.random((len(windows), shape.width)) >= shape.dropout) / np.float32(1 - shape.dropout),
+            targets=_stack([self._daily_targets(window) for window in by_days], axis=1),
+            spreads=np.stack([window.spread for window in windows]),
+            weights=np.stack([window.weight for window in windows]),
+            hour_days=_stack([sample.days for sample in hours], axis=1),
+            hour_features=_stack([sample.features for sample in hours], axis=2),
+            hour_targets=_stack([sample.targets for sample in hours], axis=2),
         )
 
-    def _sample_hours(self, record: Record, start: int, rng: np.random.Generator) -> Hours:
-        assert record.hours
-        days, features, targets = record.hours
-        chosen = rng.integers(*np.searchsorted(days, [start, start + self.year]), size=self.shape.days)
-        return Hours(days[chosen] - start, features[chosen], targets[chosen])
+    def _two_years(self, values: np.ndarray, start: int) -> np.ndarray:
+        """A record that ends sooner has its last day repeated."""
+        return values.take(np.arange(start - self.year, start + self.year), axis=0, mode="clip")
+
+    def _daily_targets(self, window: _Window) -> np.ndarray:
+        targets = window.record.targets[window.start : window.start + self.year]
+        return np.pad(targets, [(0, self.year - len(targets)), (0, 0)], constant_values=np.nan)
+
+    def _sample_hours(self, window: _Window, rng: np.random.Generator) -> Hours:
+        assert window.record.hours
+        days, features, targets = window.record.hours
+        chosen = rng.integers(*np.searchsorted(days, [window.start, window.start + self.year]), size=self.shape.days)
+        return Hours(days[chosen] - window.start, features[chosen], targets[chosen])
+
+
+def _stack(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    return np.stack(arrays, axis) if arrays else np.empty((0, 0), np.float32)

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from fluxnets import timeaxis
-from fluxnets.features.spec import CLOCK, FeatureSpec
+from fluxnets.features.spec import CLOCK, FeatureSpec, expand, follows_others
 from fluxnets.models import water
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.hybrid import kernel, losses
@@ -21,7 +21,7 @@ from fluxnets.models.hybrid.inputs import DayInputs, HourInputs, by_name, of_the
 from fluxnets.models.hybrid.module import DayNetwork, HourNetwork, HybridModule, Standardise
 from fluxnets.models.network import FitSettings, State, TorchEstimator
 from fluxnets.models.water import Columns
-from fluxnets.variables import WATER_TERMS
+from fluxnets.variables import REANALYSIS_SUFFIX, WATER_TERMS
 
 _MOST_SHARE = 3.0  # an hour may have up to this many times its share of the day's light in evaporation
 _EVEN_SHARE = float(-np.log(_MOST_SHARE - 1))  # the logit at which it has just that share
@@ -48,10 +48,8 @@ class HybridSettings(FitSettings):
     """The days of such a window whose hours are scored."""
     max_steps: PositiveInt = 900
     """The most optimiser steps. At a hundred sites, more gain nothing."""
-    validate_every: PositiveInt = 900
-    """Optimiser steps between validations. A few sites' loss is noisy, so more of them would stop by chance."""
-    patience: PositiveInt = 1
-    """Stop after this many validations without a better loss."""
+    validate_every: PositiveInt = 300
+    """Optimiser steps between checkpoints, and between validations if `split.validation` is on."""
     max_rows: PositiveInt = 4_000_000
     """The most sub-daily steps held for training; beyond that, days are drawn at random."""
 
@@ -71,7 +69,7 @@ class Clock(NamedTuple):
 
 class HybridState(NamedTuple):
     history: Any  # of the daily network's inputs; with a step of hours, a `Clock` for each group of places
-    stores: list[Tensor | None]  # for each evaporation target
+    stores: Sequence[Tensor]  # for each evaporation target
 
 
 class Hybrid(TorchEstimator[HybridSettings]):
@@ -81,8 +79,14 @@ class Hybrid(TorchEstimator[HybridSettings]):
     settings_class = HybridSettings
     search_space: ClassVar = {**TorchEstimator.search_space, "width": (16, 32, 64), "noise": (0.1, 0.2, 0.3)}
     has_daily_form = True
+    stops_early = False
     block_places = 816
     block_rows = 2**17
+
+    @classmethod
+    def inputs(cls, settings: HybridSettings, features: Sequence[str]) -> Sequence[str]:
+        """It makes its own moving averages and deficits, from days."""
+        return [name for name in expand(features) if not follows_others(name)]
 
     @property
     def memory(self) -> None:
@@ -114,13 +118,13 @@ class Hybrid(TorchEstimator[HybridSettings]):
 
     def advance(self, x: Tensor, state: HybridState | None, *, with_terms: bool = False) -> tuple[Tensor, HybridState]:
         columns = by_name(x, self.spec.names)
-        history, stores = state or (None, [None] * len(self._evaporating))
+        history, stores = state or (None, ())
         if self._hour_inputs is None:
             outputs, history = self._days(columns, history)
         else:
             outputs, history = self._hours(columns, history)
             # Snow falls and melts by the day's temperature, as it does with daily drivers.
-            columns |= of_the_day(columns, [name for name in self._day_spec.names if name.startswith("TA")])
+            columns |= of_the_day(columns, columns.keys() & {"TA", "TA" + REANALYSIS_SUFFIX})
         y, stores = self._meet_demand(outputs, columns, self.spec.step, stores, with_terms=with_terms)
         return y, HybridState(history, stores)
 
@@ -170,7 +174,9 @@ class Hybrid(TorchEstimator[HybridSettings]):
             padded = torch.nn.functional.pad(values, (0, 0, begun, of_days.shape[1] * per_day - begun - steps))
             return rearrange(padded, "(day step) place -> day step place", step=per_day)
 
-        spread = self._spread(self.network, of_days.unbind(), {name: by_day(values) for name, values in hours.items()})
+        steering = rearrange(of_days[self._outputs :], "unit day place -> day place unit")
+        features = {name: by_day(values) for name, values in hours.items()}
+        spread = self._spread(self.network, of_days[: self._outputs].unbind(), steering, features)
         outputs = rearrange(spread, "output day step place -> output (day step) place")[:, begun : begun + steps]
         return outputs, Clock(clock.places, (begun + steps) % per_day, history, of_days[:, -1:].clone())
 
@@ -192,18 +198,18 @@ class Hybrid(TorchEstimator[HybridSettings]):
         supplied = [(output + water.FIRST_GUESS).sigmoid() for output in outputs[count : self._outputs]]
         return [*values, *supplied, *outputs[self._outputs :]]
 
-    def _spread(self, network: Any, of_days: Outputs, hours: Columns) -> list[Tensor]:
+    def _spread(self, network: Any, of_days: Outputs, steering: Tensor, hours: Columns) -> list[Tensor]:
         """Days' outputs `(day, place)` over their steps. These, and the features `hours`, are `(day, step, place)`.
 
         Evaporation is the day's times a share, and any other target the day's plus a departure.
         """
         assert self._hour_inputs
-        inputs, steering = self._hour_inputs(hours), torch.stack(list(of_days[self._outputs :]), dim=-1)
+        inputs = self._hour_inputs(hours)
         if self.device == "cpu" and not torch.is_grad_enabled():
             departures = kernel.hours(network.hours, inputs, steering)
         else:
             departures = network.hours(inputs, steering)
-        values = [output[:, None].expand(inputs.shape[:3]) for output in of_days[: self._outputs]]
+        values = [output[:, None].expand(inputs.shape[:3]) for output in of_days]
         for target, departure in enumerate(departures.unbind(-1)):
             if target in self._evaporating:
                 share = _MOST_SHARE * (departure + _EVEN_SHARE).sigmoid() * share_of_light(hours)
@@ -222,22 +228,10 @@ class Hybrid(TorchEstimator[HybridSettings]):
         with_terms: bool = False,
     ) -> tuple[Tensor, list[Tensor | None]]:
         """The targets `(time, place, target)`, then if asked the first evaporation target's water terms; the stores."""
-        count, stores = len(self.targets), list(stores)
-        y = list(outputs[:count])
-        for number, (target, unit) in enumerate(self._evaporating.items()):
-            if self.conserves_water:
-                balance = water.meet_demand(
-                    demand=y[target],
-                    supplied=outputs[count + number],
-                    columns=columns,
-                    hours=timeaxis.HOURS[step],
-                    before=stores[number],
-                    with_terms=with_terms and number == 0,
-                )
-                y[target], stores[number] = balance.evaporation, balance.stores
-                y += balance.terms
-            y[target] = y[target] * unit
-        return torch.stack(y, dim=-1), stores
+        if self.conserves_water:
+            return water.balance_targets(self.targets, outputs, columns, step, stores, with_terms=with_terms)
+        y = [output * self._evaporating.get(target, 1) for target, output in enumerate(outputs)]
+        return torch.stack(y, dim=-1), ()
 
     # Fitting
 
@@ -271,7 +265,7 @@ class Hybrid(TorchEstimator[HybridSettings]):
         outputs = self._in_units(
             torch.cat([spin_up[..., : self._outputs], scored[..., : self._outputs]]).unbind(-1), days
         )
-        y = self._meet_demand(outputs, days, self._day_spec.step, [None] * len(self._evaporating))[0][year:]
+        y = self._meet_demand(outputs, days, self._day_spec.step, ())[0][year:]
         loss = y.new_zeros(())
         if by_days:
             errors = (y[:, :by_days] - windows.targets) / windows.spreads[:by_days]
@@ -279,9 +273,9 @@ class Hybrid(TorchEstimator[HybridSettings]):
         if len(windows.hour_days):
             # The stores hardly change within a day, so its hours share out its evaporation as they do its demand.
             chosen = windows.hour_days, torch.arange(by_days, y.shape[1], device=y.device)
-            of_days = torch.cat([y[chosen], scored[chosen][..., len(self.targets) :]], dim=-1)
+            steering = scored[chosen][..., self._outputs :]
             hours = by_name(windows.hour_features, self.spec.names)
-            hourly = torch.stack(self._spread(network, of_days.unbind(-1), hours)[: len(self.targets)], dim=-1)
+            hourly = torch.stack(self._spread(network, y[chosen].unbind(-1), steering, hours), dim=-1)
             errors = (hourly - windows.hour_targets) / windows.spreads[by_days:]
             mismatch = (hourly.mean(dim=1) - y[chosen]) / windows.spreads[by_days:]
             loss = loss + losses.of_hours(errors, mismatch, windows.weights[by_days:])

@@ -1,7 +1,7 @@
 """What the hybrid model's two networks see: each day with the weather that led up to it, and each hour of a day."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from fluxnets import physics, timeaxis
 from fluxnets.features import memory
-from fluxnets.features.spec import CLOCK, DAY_SUFFIX, DEFICITS, FeatureSpec, averaged, deficit_drivers, is_remembered
+from fluxnets.features.prepare import MIDNIGHT_MARGIN
+from fluxnets.features.spec import CLOCK, DAY_SUFFIX, DEFICITS, FeatureSpec, averaged, deficit_drivers, follows_others
 from fluxnets.models.water import Columns, measured_or_reanalysis
 from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES
 
@@ -24,7 +25,7 @@ def by_name(x: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
     return dict(zip(names, x.movedim(-1, 0).contiguous(), strict=True))
 
 
-def of_the_day(columns: Columns, names: Sequence[str]) -> dict[str, Tensor]:
+def of_the_day(columns: Columns, names: Iterable[str]) -> dict[str, Tensor]:
     """The features `names` as means over the solar day."""
     return {name: columns.get(name + DAY_SUFFIX, columns[name]) for name in names}
 
@@ -53,25 +54,27 @@ class DayInputs:
 
     def __init__(self, spec: FeatureSpec, half_lives: Sequence[str]) -> None:
         self.features = spec.names
-        self.today = list(with_ratios(dict.fromkeys(spec.names, torch.zeros(0))))
+        self.today = list(self.of_today(dict.fromkeys(spec.names, torch.zeros(0))))
         # The past of potential radiation follows from its present.
         series = [name for name in spec.names if name.removesuffix(REANALYSIS_SUFFIX) in VARIABLES]
         #: Those of `today` that are averaged.
-        self.sources = series + self.today[len(spec.names) :]
+        self.sources = series + [name for name in self.today if name not in spec.names]
         self.half_lives = np.array([int(days.removesuffix("d")) for days in half_lives])
         self.deficits = list(DEFICITS) if deficit_drivers(spec.names) else []
         averages = [f"{source}_mean{days}d" for days in self.half_lives for source in self.sources]
-        # A run's own memory features come ready-made, and are renamed so that `remember` leaves them as they are.
-        given = [f"{name} as given" if is_remembered(name) else name for name in self.today]
-        self.spec = FeatureSpec((*given, *averages, *self.deficits), spec.step)
-        self.skewed = np.array([is_skewed(name) for name in (*self.today, *averages, *self.deficits)])
+        self.spec = FeatureSpec((*self.today, *averages, *self.deficits), spec.step)
+        self.skewed = np.array([is_skewed(name) for name in self.spec.names])
 
     def __len__(self) -> int:
         return len(self.spec.names)
 
+    def of_today(self, days: Columns) -> dict[str, Tensor]:
+        """Memory features, which a blend may hold, are left out: they differ between a step of hours and of days."""
+        return with_ratios({name: days[name] for name in self.features if not follows_others(name)})
+
     def __call__(self, days: Columns, state: memory.State | None = None) -> tuple[Tensor, memory.State]:
         """The inputs `(day, place, input)` and the next state, from features `(day, place)`."""
-        today = torch.stack(list(with_ratios(days).values()), dim=-1)
+        today = torch.stack(list(self.of_today(days).values()), dim=-1)
         inputs = np.zeros((*today.shape[:2], len(self)), np.float32)
         inputs[..., : len(self.today)] = today.cpu().numpy()
         state = memory.remember(self.spec, inputs, state)
@@ -98,8 +101,7 @@ class HourInputs:
 
     def steps_into_day(self, clock: Tensor) -> Tensor:
         """How many steps of its solar day lie before a step at this solar hour."""
-        hours = clock + 1e-3  # a step centred on midnight starts the new day
-        return (hours * (self.per_day / 24)).floor().long() % self.per_day
+        return ((clock.double() + MIDNIGHT_MARGIN) * (self.per_day / 24)).floor().long() % self.per_day
 
 
 def share_of_light(hours: Columns) -> Tensor | float:

@@ -11,7 +11,7 @@ from fluxnets.features.spec import DEFICITS, deficit_drivers
 from fluxnets.models.cpu import feedforward
 from fluxnets.models.cpu.buffers import as_array, kernel, load, pack_layer, unload
 from fluxnets.models.cpu.matmul import LANES, NO_FLOOR, OUTPUTS, aligned, dense, every_input, list_live
-from fluxnets.models.hybrid.inputs import DayInputs, with_ratios
+from fluxnets.models.hybrid.inputs import DayInputs
 from fluxnets.models.hybrid.module import DayNetwork, HourNetwork, Standardise
 from fluxnets.models.water import Columns
 from fluxnets.timeaxis import HOURS
@@ -44,7 +44,7 @@ class DayKernel:
 
     def __call__(self, days: Columns, history: History | None) -> tuple[Tensor, History]:
         """`(output, day, place)` and the next history, from features `(day, place)`."""
-        today = torch.stack(list(with_ratios(days).values()))
+        today = torch.stack(list(self.inputs.of_today(days).values()))
         _, steps, places = today.shape
         if history is None:
             start = np.concatenate([np.zeros(len(self.sources) * len(self.half_lives), np.float32), self.sizes / 2])
