@@ -20,6 +20,10 @@ class UserError(Exception):
     """A mistake that the user can mend. The message names the file or key, the cause and the fix."""
 
 
+class Damaged(UserError):
+    """A file is not as fluxnets wrote it. The message names the file, and the command that repairs it."""
+
+
 class Diverged(UserError):
     """A fit never reached a finite validation loss."""
 

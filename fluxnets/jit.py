@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numba
-from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import is_jitted
+
+from fluxnets.locks import lock
 
 Function = TypeVar("Function", bound=Callable)
 
@@ -30,15 +31,13 @@ def compiled(function: Any = None, /, **options: Any) -> Any:
     except RuntimeError:
         warnings.warn("numba can write no cache, so every command compiles anew. Set NUMBA_CACHE_DIR.", stacklevel=1)
         return numba.njit(nogil=True, **options)(function)
-    load_or_compile, lock = (
-        dispatcher.compile,
-        Path(dispatcher.stats.cache_path, f"{function.__module__}.{function.__name__}.lock"),
-    )
+    load_or_compile = dispatcher.compile
+    cached = Path(dispatcher.stats.cache_path, f"{function.__module__}.{function.__name__}")
 
     def in_turn(signature: Any) -> Any:
         with global_compiler_lock:
             dispatcher.targetctx.refresh()  # slow the first time, and no reason for other processes to wait
-            with FileLock(lock, is_singleton=True):
+            with lock(cached):
                 return load_or_compile(signature)
 
     dispatcher.compile = in_turn

@@ -1,23 +1,24 @@
-"""Atomic writes, locks, format versions and fingerprints."""
+"""Opening stores, atomic writes, format versions and fingerprints."""
 
-import errno
 import hashlib
 import json
 import os
+import re
+import shlex
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from filelock import FileLock
-
 from fluxnets import __version__
-from fluxnets.errors import UserError
+from fluxnets.errors import Damaged, UserError
+from fluxnets.locks import lock as lock
 
 if TYPE_CHECKING:
     import pandas
+    import xarray
     import zarr
 
 Paths = str | Path | Iterable[str | Path]
@@ -50,26 +51,54 @@ def check_stamp(attrs: Mapping[str, Any], kind: Kind, path: Path) -> None:
 
 
 def open_store(path: Path, kind: Kind) -> "zarr.Group":
-    """A Zarr store of the given kind, read-only."""
+    """A Zarr store of the given kind, read-only. Each chunk is held against the store's record as it is read."""
     import zarr
+
+    from fluxnets.checked import CheckedStore
 
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path of the {kind} store.")
     try:
-        group = zarr.open_group(path, mode="r")
+        group = zarr.open_group(CheckedStore(path), mode="r")
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
         raise UserError(f"{path} is not a Zarr store. Give the path of a fluxnets {kind} store.") from error
     check_stamp(group.attrs, kind, path)
     return group
 
 
+def open_dataset(path: Path, group: str | None = None, **options: Any) -> "xarray.Dataset":
+    """`xarray.open_zarr` without dask, checked as in `open_store`."""
+    import xarray as xr
+
+    from fluxnets.checked import CheckedStore
+
+    return xr.open_zarr(CheckedStore(path), group=group, chunks=None, **options)
+
+
 def check_replaceable(path: Path, kind: Kind) -> None:
-    """Refuse an output path that holds anything but an earlier store of the same kind."""
+    """Refuse an output path that holds anything but an earlier store of the same kind, damaged or not."""
+    if Path.cwd().is_relative_to(path.resolve()):
+        raise UserError(f"{path} is or holds the working folder. Give the store its own name, such as {kind}.zarr.")
     if not is_vacant(path):
         try:
             open_store(path, kind)
+        except Damaged:
+            _check_damaged_kind(path, kind)
         except UserError as error:
             raise UserError(f"{path} exists and is not a fluxnets {kind} store. Choose another output.") from error
+
+
+def _check_damaged_kind(path: Path, kind: Kind) -> None:
+    """The root's attributes are stored twice, so one copy can be lost."""
+    for file in (".zattrs", ".zmetadata"):
+        if (path / file).is_file() and re.search(f'"fluxnets_kind": ?"{kind}"', (path / file).read_text("latin-1")):
+            return
+    raise UserError(f"{path} is another kind of store, or too damaged to tell. Choose another output.")
+
+
+def command(*words: object) -> str:
+    """A fluxnets command as it is typed in a shell, with absolute paths."""
+    return shlex.join(["fluxnets", *(str(word.absolute() if isinstance(word, Path) else word) for word in words)])
 
 
 def check_output_folder(folder: Path) -> None:
@@ -80,6 +109,8 @@ def check_output_folder(folder: Path) -> None:
 
 def as_path(given: str | Path) -> Path:
     """No shell has expanded a `~` that comes from a notebook, a YAML file or `--out=~/x`."""
+    if re.match(r"[a-zA-Z][\w+.-]+:/", str(given)):
+        raise UserError(f"{given} is a URL, but fluxnets reads and writes only local paths. Copy or mount it first.")
     return Path(os.path.expanduser(given))  # noqa: PTH111  (pathlib's fails on a name such as ~$book.xlsx)
 
 
@@ -124,30 +155,16 @@ def consolidate(path: Path) -> None:
 
 
 @contextmanager
-def lock(path: Path, timeout: float = -1) -> Iterator[None]:
-    """A lock between processes on `path`, which the system releases if its holder is killed."""
-    with ExitStack() as held:
-        try:  # filelock's stand-in for a lock is a file, which a killed task would leave to block every other node
-            held.enter_context(FileLock(beside(path.resolve(), "lock"), timeout, fallback_to_soft=False))
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK):
-                raise
-            raise UserError(
-                f"{path} is on a file system without locks. Write elsewhere, or have it mounted with flock."
-            ) from error
-        yield
-
-
-@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path at which to build a file or folder that takes the place of `path` once the block succeeds.
 
-    Processes that may write the same path at once must hold its `lock`.
+    Whatever else a user keeps in a replaced output (`contents.foreign`) is moved into the new one. Processes that may
+    write the same path at once must hold its `lock`.
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     recover(path)
-    draft, old = beside(path, "draft"), beside(path, "old")
+    draft = beside(path, "draft")
     _remove(draft)
     try:
         yield draft
@@ -155,20 +172,43 @@ def atomic(path: Path) -> Iterator[Path]:
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
         elif path.exists():
-            _remove(old)
-            path.rename(old)  # a folder cannot be replaced in one step; `recover` undoes a kill in between
+            _check_room_for_foreign(path, draft)
+            path.rename(beside(path, "old"))  # a folder cannot be replaced in one step; `recover` sees to a kill
         draft.replace(path)
-        _remove(old)
+    except OSError as error:
+        if error.errno and not error.filename:  # as for a full disk
+            error.filename = str(path)
+        raise
     finally:
         recover(path)
         _remove(draft)
 
 
 def recover(path: Path) -> None:
-    """Put back a folder whose replacement was killed half-way."""
-    old = beside(path.resolve(), "old")
+    """Finish the replacement of a folder or, if the new one never arrived, undo it. The caller holds its `lock`."""
+    path = path.resolve()
+    old, trash = beside(path, "old"), beside(path, "trash")
+    _remove(trash)
     if old.exists() and not path.exists():
         old.rename(path)
+    elif old.exists():
+        for name in _foreign(old):
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (old / name).rename(path / name)
+        old.rename(trash)  # so that a half-deleted folder is never searched for foreign files
+        _remove(trash)
+
+
+def _foreign(folder: Path) -> list[str]:
+    from fluxnets import contents
+
+    return contents.foreign(folder)
+
+
+def _check_room_for_foreign(path: Path, draft: Path) -> None:
+    for name in _foreign(path):
+        if os.path.lexists(draft / name):
+            raise UserError(f"{path / name} was not written by fluxnets, which needs its name. Move it elsewhere.")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -192,7 +232,11 @@ def write_table(path: Path, table: "pandas.DataFrame") -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        fix = "Restore it from a copy, or run the command that wrote it again."
+        raise Damaged(f"{path} has been cut short or changed ({error}). {fix}") from error
 
 
 def fingerprint(*parts: Any) -> str:

@@ -10,9 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from filelock import Timeout
-
-from fluxnets import progress, storage, tasks
+from fluxnets import locks, progress, storage, tasks
 from fluxnets.errors import UserError
 
 State = Literal["done", "running", "queued", "failed", "to do"]
@@ -65,13 +63,8 @@ class TaskList:
             note = storage.read_json(_note(self.root, number))
         except FileNotFoundError:
             return Progress("done" if self.is_done(number) else "to do")
-        try:
-            with storage.lock(_note(self.root, number), timeout=0):
-                pass
-        except Timeout:
+        if locks.is_locked(_note(self.root, number)):
             return Progress("running", f"on {note['host']}", note["job"])
-        except OSError:
-            pass  # another user's folder, where no lock can be taken
         if self.is_done(number):
             return Progress("done")
         return Progress("failed", note.get("error") or f"killed on {note['host']}", note["job"])

@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 
 import fluxnets
-from fluxnets import cli, settings, storage
+from fluxnets import cli, contents, settings, storage
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 _NETWORK = {"width": 8, "batch_size": 4, "max_steps": 24, "validate_every": 12, "dropout": 0.1, "learning_rate": 0.02}
@@ -43,7 +43,8 @@ def quick(name, **model):
 
 
 def editable_copy(store, to):
-    shutil.copytree(store, to)
+    """The copy has no record of its contents, as a store from before there were records."""
+    shutil.copytree(store, to, ignore=shutil.ignore_patterns(contents.FOLDER))
     return zarr.open_group(to, mode="r+", use_consolidated=False)
 
 

@@ -1,4 +1,3 @@
-import errno
 from pathlib import Path
 
 import filelock
@@ -90,12 +89,3 @@ def test_fingerprints_follow_content():
     assert storage.fingerprint(1, 23) != storage.fingerprint(12, 3)
     names = [np.array([f"site{i}" for i in range(3)], object) for _ in range(2)]
     assert storage.fingerprint(names[0]) == storage.fingerprint(names[1])
-
-
-def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch):
-    def flock(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
-    monkeypatch.setattr("fcntl.flock", flock)
-    with pytest.raises(UserError, match="without locks"), storage.lock(tmp_path / "run"):
-        pass

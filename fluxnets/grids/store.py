@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import xarray as xr
 
 from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError
@@ -30,7 +29,7 @@ class ForcingStore:
         self._weather: set[str] = set()
         self._bilinears: dict[tuple[bytes, ...], Bilinear] | None = None
         for name, group in sorted(root.groups(), key=lambda item: item[0] == "met"):
-            dataset = xr.open_zarr(self.path, group=name, chunks=None)
+            dataset = storage.open_dataset(self.path, group=name)
             step = timeaxis.as_step(dataset.attrs["step"]) if "time" in dataset.dims else None
             first = int(timeaxis.index_of(dataset["time"].values[0], step)) if step else 0
             lat, lon = (dataset[axis].values.astype(float) for axis in ("lat", "lon"))

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from fluxnets import storage
 from fluxnets.errors import UserError, listing
@@ -115,7 +114,7 @@ class PredictionRecord(Record):
 
     @cached_property
     def _coverage(self) -> pd.DataFrame:
-        intervals = xr.open_zarr(self.path, group="intervals", chunks=None, create_default_indexes=False)
+        intervals = storage.open_dataset(self.path, group="intervals", create_default_indexes=False)
         rows = []
         for target in self.targets:
             for site in self.sites.index:

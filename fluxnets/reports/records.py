@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fluxnets import progress, timeaxis
+from fluxnets import progress, storage, timeaxis
 from fluxnets.evaluation import agreement
 from fluxnets.evaluation.scales import at_scales
 from fluxnets.evaluation.scores import SiteSeries, score_sites
@@ -245,4 +245,4 @@ def site_facts(series: xr.Dataset) -> pd.DataFrame:
 
 def open_series(path: Path) -> xr.Dataset:
     """A store of predictions or observations, with its long time axis left on disk."""
-    return xr.open_zarr(path, chunks=None, create_default_indexes=False)
+    return storage.open_dataset(path, create_default_indexes=False)

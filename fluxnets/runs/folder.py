@@ -131,11 +131,10 @@ class Run:
     def sites_learnt(self) -> "pd.DataFrame":
         """The `lat` and `lon` in degrees of every site that a finished run used at any step, indexed by `site`."""
         import pandas as pd
-        import xarray as xr
 
         tables = []
         for step in self.steps:
-            observed = xr.open_zarr(self.at(step).observations, chunks=None)
+            observed = storage.open_dataset(self.at(step).observations)
             names = pd.Index(observed["site"].values, name="site", dtype=object)
             tables.append(pd.DataFrame({"lat": observed["lat"].values, "lon": observed["lon"].values}, names))
         sites = pd.concat(tables)

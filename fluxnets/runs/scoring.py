@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from fluxnets import timeaxis
+from fluxnets import storage, timeaxis
 from fluxnets.evaluation.scores import SiteSeries, score_sites
 from fluxnets.runs.folder import Run
 
 
 def paired_series(run: Run) -> Iterator[SiteSeries]:
     """Observations and predictions for each target and site, cut to the observed period."""
-    observed, predicted = (xr.open_zarr(path, chunks=None) for path in (run.observations, run.predictions))
+    observed, predicted = (storage.open_dataset(path) for path in (run.observations, run.predictions))
     first = int(timeaxis.index_of(observed["time"].values[0], observed.attrs["step"]))
     for target in run.manifest["config"]["targets"]:
         for row, site in enumerate(observed["site"].values):

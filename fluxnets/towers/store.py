@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 import zarr
 
 from fluxnets import storage, timeaxis
@@ -24,9 +23,11 @@ class TowerStore:
         self.path = storage.as_path(path)
         #: What messages call it.
         self.name = str(self.path)
-        storage.recover(self.path)
+        if not self.path.exists() and storage.beside(self.path.resolve(), "old").exists():
+            with storage.lock(self.path):  # an ingest is replacing it this moment, or was killed doing so
+                storage.recover(self.path)
         self._group = storage.open_store(self.path, "towers")
-        dataset = xr.open_zarr(self.path, chunks=None)
+        dataset = storage.open_dataset(self.path)
         self.step = timeaxis.as_step(dataset.attrs["step"])
         self.simulated = bool(dataset.attrs["simulated"])
         self.first = int(timeaxis.index_of(dataset["time"].values[0], self.step))

@@ -42,7 +42,7 @@ def open_product(path: str | Path, group: str = "monthly") -> xr.Dataset:
         raise UserError(f"{path} is incomplete: its last shard was cut short. Run `fluxnets upscale` again.")
     if group not in root.attrs["made_from"]["groups"]:  # type: ignore[index,operator,call-overload]
         raise UserError(f"{path} has no group '{group}'. Upscale with --groups {group}.")
-    return xr.open_zarr(path, group=group, chunks=None)
+    return storage.open_dataset(path, group=group)
 
 
 def tile_tasks(root: Path, products: Iterable["Product"], tiles: Sequence[Tile]) -> list[Task]:

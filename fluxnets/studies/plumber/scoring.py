@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fluxnets import physics, progress, timeaxis
+from fluxnets import physics, progress, storage, timeaxis
 from fluxnets.evaluation import plumber
 from fluxnets.runs.folder import Run
 from fluxnets.studies.plumber.alignment import Tower
@@ -49,7 +49,7 @@ class _Compared(NamedTuple):
 def score(
     store: TowerStore, runs: Mapping[str, Run], models: Sequence[LandModel], options: BenchmarkSettings
 ) -> Tables:
-    stores = {name: xr.open_zarr(run.predictions, chunks=None) for name, run in runs.items()}
+    stores = {name: storage.open_dataset(run.predictions) for name, run in runs.items()}
     rows: dict[str, list[tuple]] = defaultdict(list)
     sites = store.sites.index[store.sites["problem"] == ""]
     for tower in (Tower(store, site) for site in progress.track(sites, "Scoring sites", len(sites))):

@@ -1,0 +1,47 @@
+"""Locks between processes and nodes that do not rest on `flock`, which some cluster file systems keep to one node.
+
+A lock is a file that only one process can create. Its holder touches it every few seconds, so that it can be taken
+over from one that was killed: at once on the same machine, and from another once it has been still for two minutes.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import SoftFileLease, Timeout
+
+from fluxnets.errors import UserError
+
+LEASE_SECONDS = 120.0
+_HEARTBEAT_SECONDS = 10.0
+
+
+@contextmanager
+def lock(path: Path, timeout: float = -1) -> Iterator[None]:
+    """Hold the lock on `path`, waiting for it without end or for `timeout` seconds. It is not reentrant."""
+    lease = SoftFileLease(
+        _marker(path), lease_duration=LEASE_SECONDS, heartbeat_interval=_HEARTBEAT_SECONDS, timeout=timeout
+    )
+    with lease:
+        yield
+    if lease.compromise:
+        raise UserError(f"The lock on {path} was lost while this process was held up. Run the command again.")
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a living process holds the lock on `path`. This does not wait."""
+    try:
+        if time.time() - _marker(path).stat().st_mtime > LEASE_SECONDS:
+            return False
+        with lock(path, timeout=0):
+            return False
+    except FileNotFoundError:
+        return False
+    except (Timeout, PermissionError):  # the latter in another user's folder
+        return True
+
+
+def _marker(path: Path) -> Path:
+    path = path.resolve()
+    return path.with_name(f".{path.name}.lease")
