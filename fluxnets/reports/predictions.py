@@ -15,6 +15,7 @@ from fluxnets.evaluation.intervals import SIDES
 from fluxnets.evaluation.learnt import learnt_marks
 from fluxnets.evaluation.scores import SiteSeries
 from fluxnets.models.sites import MaxFlag, UnusableSite, read_target
+from fluxnets.physics import keep_physical
 from fluxnets.reports.records import Record, feature_labels, numbered, open_series, site_facts
 from fluxnets.towers.store import TowerStore
 from fluxnets.training.config import SplitSettings, TrainSettings
@@ -121,6 +122,10 @@ class PredictionRecord(Record):
             for site in self.sites.index:
                 observed = self.observed(target, site)
                 lower, upper = (intervals[f"{target}_{side}"].variable[self._row(site)].values for side in SIDES)
+                # As in a run's own coverage, a measurement below zero counts as zero where the interval ends there.
+                raised = observed.copy()
+                keep_physical(raised[:, None], [target])
+                observed = np.where(lower >= 0, raised, observed)
                 known = np.isfinite(observed) & np.isfinite(lower)
                 if known.any():
                     inside = (lower <= observed) & (observed <= upper)

@@ -42,6 +42,14 @@ _SECTIONS: dict[str, Callable[[Sequence[Digest]], Iterable[Block]]] = {
     "water balance": trust.water_balance,
     "how far to trust it": trust.doubts,
 }
+# The tables that only some summaries have, and how the first line of each begins.
+_OPTIONAL_TABLES = {
+    "regions": "product,region,target,year,",
+    "regions_monthly": "product,region,target,month,",
+    "region_scores": "product,role,target,years,",
+    "tower_scores": "product,role,target,site,",
+    "tower_medians": "product,role,target,group,",
+}
 
 
 @dataclass(frozen=True)
@@ -97,8 +105,7 @@ def summarise(
     for caution in dict.fromkeys(chain.from_iterable(map(_cautions, findings.values()))):
         log.warning("%s", caution)
     with storage.lock(folder / "totals.csv"):
-        for name, table in _tables(list(findings.values())):
-            storage.write_table(folder / f"{name}.csv", table)
+        _write_tables(folder, dict(_tables(list(findings.values()))))
         write_page(folder / "report.html", "Upscaled fluxes", _sections(findings))
         if netcdf:
             _export_products(chain.from_iterable(sources.values()), given, folder / "netcdf")
@@ -155,6 +162,30 @@ def _tables(findings: Sequence[_Findings]) -> Iterator[tuple[str, pd.DataFrame]]
     if towers := [found.towers for found in findings if found.towers]:
         yield "tower_scores", pd.concat(scores.sites for scores in towers)
         yield "tower_medians", pd.concat(scores.medians for scores in towers)
+
+
+def _write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+    """An earlier summary's tables go if this one lacks them. A user's own file of the same name is never touched."""
+    stale = []
+    for name, header in _OPTIONAL_TABLES.items():
+        file = folder / f"{name}.csv"
+        if not file.exists():
+            continue
+        is_own = file.is_file() and _begins_with(file, header)
+        if name in tables and not is_own:
+            raise UserError(f"{file} is not a table that summarise wrote. Move it, or choose another --out.")
+        if is_own and name not in tables:
+            stale.append(file)
+    for file in stale:
+        log.warning("Removing %s, which belongs to the earlier summary that this one replaces", file)
+        file.unlink()
+    for name, table in tables.items():
+        storage.write_table(folder / f"{name}.csv", table)
+
+
+def _begins_with(file: Path, text: str) -> bool:
+    with file.open("rb") as opened:
+        return opened.read(len(text)) == text.encode()
 
 
 def _sections(findings: Mapping[str, _Findings]) -> Iterator[Section]:

@@ -161,6 +161,7 @@ def describe_totals(attrs: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"Applicability is unknown on {unknown:.0%} of the land, "
             f"where the forcing has under {FEWEST_MONTHS} months of the year"
+            + (" or the run has too few towers to set a limit" if unknown >= 0.995 else "")
         )
     if "ET_above_rain" in attrs:
         lines.append(

@@ -39,7 +39,8 @@ def expected(folder):
     predicted = read(folder / "new.zarr")["ET"].mean("member")
     observed = (towers["LE"] * ET_PER_LE).where((towers["LE_QC"] == 0) & predicted.notnull())
     assert observed.count() < towers["LE"].where(towers["LE_QC"] <= 1).count()  # so that the run's flag matters
-    inside = (bounds["ET_lower"] <= observed) & (observed <= bounds["ET_upper"])
+    assert (observed < 0).any()  # such a value counts as zero, as it did when the interval was calibrated
+    inside = (bounds["ET_lower"] <= observed.clip(min=0)) & (observed <= bounds["ET_upper"])
     columns = {
         "n": observed.count("time"),
         "nse": 1 - ((predicted - observed) ** 2).mean("time") / observed.var("time"),

@@ -139,6 +139,51 @@ def test_names_are_kept_as_written_and_told_apart(tmp_path):
     assert read_shapes(tmp_path / "key.gpkg").names == ["41"]
 
 
+def write_geojson(path, *attributes, encoding="utf-8"):
+    """As geopandas' `to_json` writes it, with each row's number as the feature's id."""
+    features = [
+        {"type": "Feature", "id": str(row), "properties": own, "geometry": box(0, 0, 1, 1).__geo_interface__}
+        for row, own in enumerate(attributes)
+    ]
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}, ensure_ascii=False), encoding)
+    return path
+
+
+def test_a_name_beats_an_id_that_a_program_added(tmp_path):
+    assert read_shapes(write_geojson(tmp_path / "s.geojson", {"Name": "Isar"}, {"Name": None})).names == ["Isar", "1"]
+    file = write_shapes(tmp_path / "s.shp", [box(0, 0, 1, 1)] * 2, Id=[0, 0], NAME=["Isar", "Inn"])
+    assert read_shapes(file).names == ["Isar", "Inn"]
+
+
+def test_names_survive_a_missing_or_wrong_encoding(tmp_path):
+    shapes = read_shapes(write_geojson(tmp_path / "s.geojson", {"name": "Neiße", "Fläche": 1}, encoding="cp1252"))
+    assert shapes.names == ["Neiße"]
+    assert "not UTF-8" in shapes.cautions[0]
+    write_shapes(tmp_path / "s.shp", [box(0, 0, 1, 1)] * 2, name=["Neiße", "長江"])
+    (tmp_path / "s.cpg").unlink()
+    assert read_shapes(tmp_path / "s.shp").names == ["Neiße", "長江"]
+
+
+def test_doubtful_observations_are_named(tmp_path):
+    given = {"a": "512", "b": 400.5, "c": "NA", "d": -99, "e": 0}
+    shapes = read_shapes(write_geojson(tmp_path / "s.geojson", *({"ID": k, "ET_WB": v} for k, v in given.items())))
+    np.testing.assert_array_equal(shapes.observed_et, [512, 400.5, np.nan, -99, 0])
+    assert "c (NA)" in shapes.cautions[0]
+    assert "zero or less for d, e" in shapes.cautions[1]
+
+
+def test_earlier_tables_go_and_a_users_own_stay(made, tmp_path):
+    file, out = write_shapes(tmp_path / "s.gpkg", [box(10, 40, 11, 41)], ID=["a"], ET_WB=[500]), tmp_path / "out"
+    fluxnets.summarise(made[0], out, regions=file, netcdf=False)
+    fluxnets.summarise(made[0], out, netcdf=False)
+    assert not list(out.glob("region*.csv"))
+    (out / "regions.csv").write_text("ID,area\n")
+    fluxnets.summarise(made[0], out, netcdf=False)
+    with pytest.raises(UserError, match="not a table that summarise wrote"):
+        fluxnets.summarise(made[0], out, regions=file, netcdf=False)
+    assert (out / "regions.csv").read_text() == "ID,area\n"
+
+
 def test_a_name_stays_text(made, tmp_path):
     assert "'=<b>1" in regions(tmp_path, made[0], {"=<b>1": box(10, 40, 11, 41)}).index
     assert "<b>1" not in (tmp_path / "out/report.html").read_text(encoding="utf-8")

@@ -89,6 +89,8 @@ def test_a_product_without_a_list_of_towers_says_so(store, tmp_path, caplog):
     assert set(table(tmp_path, "tower_scores")["learnt"]) == {"unknown"}
     assert list(table(tmp_path, "tower_medians")["group"]) == ["all"]
     assert "does not record which towers" in caplog.text
+    fluxnets.summarise(tmp_path / "p.zarr", tmp_path, netcdf=False)
+    assert not list(tmp_path.glob("tower_*.csv"))  # they would pass for the new summary's
 
 
 def test_towers_without_the_flux_are_refused(store, tmp_path):

@@ -1,5 +1,6 @@
 """Reading a file of shapes: its layer, its coordinate system, and each shape's name and observed ET."""
 
+import warnings
 import zipfile
 from collections import Counter
 from dataclasses import dataclass
@@ -18,7 +19,6 @@ from fluxnets.errors import UserError, listing, suggest
 from fluxnets.summary.regions.outlines import area_km2, leaps_the_date_line, outline, polygons_of, repaired
 
 _SUFFIXES = (".geojson", ".json", ".gpkg", ".shp")
-_NAME_ATTRIBUTES = ("ID", "name")
 _OBSERVED = "ET_WB"
 _LONGEST_EDGE_METRES = 2000  # a longer edge that is straight in a projection is visibly bent in degrees
 _MOST_METRES = 1e8  # no projection of the Earth reaches further
@@ -52,13 +52,15 @@ def read_shapes(path: Path, layer: str | None = None) -> Shapes:
 
     `layer` chooses among several layers of polygons.
     """
+    cautions: list[str] = []
     try:
-        table = _read_layer(_choose_layer(path, layer))
+        table = _read_layer(_choose_layer(path, layer), cautions)
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} holds text in an unknown encoding. Save it as UTF-8.") from error
     except (DataSourceError, DataLayerError, zipfile.BadZipFile) as error:
         raise UserError(
             f"{path} cannot be read as shapes ({error}). Give a whole GeoJSON, GeoPackage or shapefile."
         ) from error
-    cautions: list[str] = []
     names = _names(table, cautions)
     observed_et = _observed_et(table, names, cautions)
     outlines = _outlines(table, names, path, cautions)
@@ -124,22 +126,36 @@ def _choose_layer(path: Path, wanted: str | None) -> _Layer:
     return candidates[0]
 
 
-def _read_layer(layer: _Layer) -> geopandas.GeoDataFrame:
-    table = pyogrio.read_dataframe(
-        layer.file, layer=layer.name, force_2d=True, fid_as_index=True, on_invalid="fix", datetime_as_string=True
-    )
+def _read_layer(layer: _Layer, cautions: list[str]) -> geopandas.GeoDataFrame:
+    try:
+        return _read_in_encoding(layer, None)
+    except UnicodeDecodeError:
+        cautions.append("Its text is not UTF-8, and is read as Western European (Windows-1252). Check the names.")
+        return _read_in_encoding(layer, "cp1252")
+
+
+def _read_in_encoding(layer: _Layer, encoding: str | None) -> geopandas.GeoDataFrame:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Could not parse column")  # numbers among text, which are wanted as text
+        table = pyogrio.read_dataframe(
+            layer.file,
+            layer=layer.name,
+            encoding=encoding,
+            force_2d=True,
+            fid_as_index=True,
+            on_invalid="fix",
+            datetime_as_string=True,
+        )
     # A GeoPackage may hold the ID as its primary key, which is not among the attributes.
-    key = pyogrio.read_info(layer.file, layer=layer.name)["fid_column"]
+    key = pyogrio.read_info(layer.file, layer=layer.name, encoding=encoding)["fid_column"]
     if key and key not in table:
         table[key] = table.index
     return table.reset_index(drop=True)
 
 
-def _attributes(table: pd.DataFrame, wanted: tuple[str, ...]) -> list[str]:
-    """The columns with any of these names, those in the very same case first."""
-    exact = [name for name in wanted if name in table]
-    in_any_case = [column for name in wanted for column in table if column.lower() == name.lower()]
-    return list(dict.fromkeys(exact + in_any_case))
+def _attributes(table: pd.DataFrame, name: str) -> list[str]:
+    """The columns with this name in any case, the one in the very same case first."""
+    return sorted((column for column in table if column.lower() == name.lower()), key=lambda column: column != name)
 
 
 def _text(value: object) -> str:
@@ -148,12 +164,19 @@ def _text(value: object) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value).strip()
+    try:  # a shapefile without its .cpg file is read as Latin-1, which garbles UTF-8
+        return str(value).encode("latin-1").decode("utf-8").strip()
+    except UnicodeError:
+        return str(value).strip()
 
 
 def _names(table: pd.DataFrame, cautions: list[str]) -> np.ndarray:
     """Each shape's ID, else its name, else its place in the file. Repeats are numbered."""
-    columns = _attributes(table, _NAME_ATTRIBUTES)
+    # An `id` or `Id` comes last, since programs add it unasked: as the row's number, or as zero throughout.
+    columns = sorted(
+        _attributes(table, "name") + _attributes(table, "ID"),
+        key=lambda column: column != "ID",
+    )
     names, unnamed = [], 0
     for row in range(len(table)):
         given = [_text(table.at[row, column]) for column in columns]
@@ -181,7 +204,7 @@ def _names(table: pd.DataFrame, cautions: list[str]) -> np.ndarray:
 
 
 def _observed_et(table: pd.DataFrame, names: np.ndarray, cautions: list[str]) -> np.ndarray:
-    columns = _attributes(table, (_OBSERVED,))
+    columns = _attributes(table, _OBSERVED)
     if not columns:
         return np.full(len(table), np.nan)
     given = table[columns[0]].map(_text)
@@ -193,6 +216,12 @@ def _observed_et(table: pd.DataFrame, names: np.ndarray, cautions: list[str]) ->
             f"{name} ({text})" for name, text in zip(names[is_unusable], given[is_unusable], strict=True)
         )
         cautions.append(f"Not scored, since their {_OBSERVED} is no number of mm a year: {examples}.")
+    is_doubtful = (values <= 0).to_numpy(bool)
+    if is_doubtful.any():
+        cautions.append(
+            f"{_OBSERVED} is zero or less for {listing(names[is_doubtful])}, and is scored as it is. "
+            "If that stands for a missing value, leave it empty."
+        )
     return values.to_numpy()
 
 
