@@ -17,11 +17,15 @@ class CheckedStore(LocalStore):
     def __init__(self, root: Path | str, *, read_only: bool = True) -> None:
         super().__init__(root, read_only=read_only)
         self.contents = contents.read(self.root)
+        #: In a store without a record, what was asked for and not found. It may be empty of data, or lost.
+        self.absent: set[str] = set()
 
     async def get(
         self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         found = await super().get(key, prototype, byte_range)
+        if self.contents is None and found is None:
+            self.absent.add(key)
         if self.contents is not None and byte_range is None:
             self.contents.require(key, None if found is None else _entry(found))
         return found

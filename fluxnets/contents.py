@@ -6,6 +6,7 @@ It tells which files may be replaced, and whether one has been lost or changed s
 import json
 import os
 import re
+import shlex
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -18,6 +19,8 @@ from isal import isal_zlib
 from fluxnets.errors import Damaged
 
 FOLDER = ".fluxnets"
+# In a repair command, this stands for wherever the output now lies. HERE + "/.." is the folder above it.
+HERE = "@HERE@"
 _FILE = "contents.npz"
 _ZARR_METADATA = (".zarray", ".zattrs", ".zgroup", ".zmetadata")
 _READ_BYTES = 2**24
@@ -108,7 +111,16 @@ def read(root: Path) -> Contents | None:
             f"{file}, the record of what {root} should hold, is missing or damaged. Restore it from a copy, or make "
             f"the output anew under another name. To use the data unchecked, delete the folder {root / FOLDER}."
         ) from error
-    return Contents(root, names, entries, repair)
+    return Contents(root, names, entries, _located(repair, root))
+
+
+def _located(repair: str, root: Path) -> str:
+    """The command with the present path in place of `HERE`."""
+
+    def path_for(found: re.Match[str]) -> str:
+        return shlex.quote(os.path.normpath(f"{root.absolute()}{found['up']}"))
+
+    return re.sub(HERE + r"(?P<up>(/\.\.)*)", path_for, repair)
 
 
 @lru_cache(maxsize=8)

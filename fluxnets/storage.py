@@ -184,6 +184,20 @@ def atomic(path: Path) -> Iterator[Path]:
         _remove(draft)
 
 
+@contextmanager
+def recorded_folder(path: Path, repair: str) -> Iterator[Path]:
+    """As `atomic`, for a small folder that gets a record of its files and of the command that can `repair` them."""
+    from fluxnets import contents
+
+    with atomic(path) as draft:
+        draft.mkdir()
+        yield draft
+        entries = contents.measure(draft)
+        contents.write(draft, entries, repair)
+        if path.is_dir() and contents.ours(path) is None:  # it is from before there were records
+            contents.write(path, entries, repair)  # so that files of other names are kept
+
+
 def recover(path: Path) -> None:
     """Finish the replacement of a folder or, if the new one never arrived, undo it. The caller holds its `lock`."""
     path = path.resolve()
