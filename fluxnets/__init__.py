@@ -4,7 +4,11 @@ Each command is one function here; `__all__` lists them.
 """
 
 from importlib import import_module
-from typing import Any
+
+# Under `python -m fluxnets` this file runs while the working folder still hides libraries, even `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 __version__ = "0.1.0"
 
@@ -32,7 +36,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'fluxnets' has no attribute '{name}'")
     return getattr(import_module(f"fluxnets.{_HOMES[name]}"), name)

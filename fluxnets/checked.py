@@ -1,5 +1,6 @@
 """Zarr stores that hold each chunk against the output's record as it is read, or note it as it is written."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from zarr.storage import LocalStore
 
 from fluxnets import contents
 from fluxnets.contents import Entry
+from fluxnets.errors import UserError
 
 
 class CheckedStore(LocalStore):
@@ -28,6 +30,8 @@ class CheckedStore(LocalStore):
             self.absent.add(key)
         if self.contents is not None and byte_range is None:
             self.contents.require(key, None if found is None else _entry(found))
+        if found is not None and key.endswith((".zarray", ".zmetadata", "zarr.json")):
+            _refuse_pickles(found.to_bytes(), self.root / key)
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,6 +53,16 @@ class RecordingStore(LocalStore):
     async def delete(self, key: str) -> None:
         await super().delete(key)
         self.written.pop(key, None)
+
+
+def _refuse_pickles(metadata: bytes, file: Path) -> None:
+    """Zarr would unpickle the chunks of an array that names that codec, and so run whatever code they hold."""
+
+    def check(part: dict[str, Any]) -> None:
+        if part.get("id") == "pickle" or part.get("name") == "numcodecs.pickle":
+            raise UserError(f"{file} asks for data to be unpickled, which can run code. fluxnets never writes that.")
+
+    json.loads(metadata, object_hook=check)
 
 
 def _entry(content: Buffer) -> Entry:

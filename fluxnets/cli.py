@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import App, Parameter
 
 import fluxnets
-from fluxnets import tasks
+from fluxnets import imports, tasks
 from fluxnets.errors import UserError
 
 if TYPE_CHECKING:
@@ -44,12 +44,13 @@ def demo(folder: Path = Path("demo"), /) -> None:
 
 @app.command(sort_key=1)
 def ingest(
-    paths: list[Path],
+    paths: list[Path] | None = None,
     /,
     *,
     out: Path,
     step: str = "1h",
     column_map: Annotated[list[Path] | None, Parameter(name="--map")] = None,
+    replace: list[str] | None = None,
     workers: int | None = None,
 ) -> None:
     """Read tower files into a store. The exit status is 1 if any file or site was refused.
@@ -57,17 +58,19 @@ def ingest(
     Parameters
     ----------
     paths
-        Files or folders: downloads as they came, site metadata and covariates.
+        Files or folders: downloads as they came, site metadata and covariates. With none, the store is only repaired.
     out
         The tower store to write or add to.
     step
         30min, 1h, 1D, 8D, 16D or 1MS.
     column_map
         A YAML file that gives the columns and units of tables in no known format.
+    replace
+        A site whose stored data is dropped, and made from these files alone. It may be repeated.
     workers
         Sites read at once. By default one per core.
     """
-    table = fluxnets.ingest(paths, out, step=step, column_map=column_map, workers=workers)
+    table = fluxnets.ingest(paths or [], out, step=step, column_map=column_map, replace=replace, workers=workers)
     _show(table)
     if (table["status"] == "refused").any():
         sys.exit(1)
@@ -429,8 +432,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fluxnets").setLevel(logging.INFO)
     tasks.keep_freed_memory()
-    sys.path.append(str(Path.cwd()))  # for a model of the user's own; last, so that it hides no library
     try:
+        imports.check_working_folder()
         app(arguments)
     except BrokenPipeError:  # the output went to a reader that had seen enough, such as `head`
         sys.stdout = None

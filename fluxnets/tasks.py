@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from typing import TypeVar
 
+from fluxnets import imports
 from fluxnets.errors import UserError
 
 Item = TypeVar("Item")
@@ -51,7 +52,8 @@ def in_processes(work: Callable[[Item], Result], items: Sequence[Item], workers:
     import joblib
 
     setup = (os.getpid(), logging.getLogger("fluxnets").getEffectiveLevel())
-    with joblib.parallel_config("loky", inner_max_num_threads=max(1, cpu_count() // workers)):
+    threads = max(1, cpu_count() // workers)
+    with imports.safe_path_for_children(), joblib.parallel_config("loky", inner_max_num_threads=threads):
         pool = joblib.Parallel(workers, return_as="generator", batch_size=1, initializer=_start_worker, initargs=setup)
         try:
             yield from pool(joblib.delayed(work)(item) for item in items)
@@ -76,5 +78,6 @@ def _start_worker(parent: int, log_level: int) -> None:
     # A worker that outlived a killed command would keep its cores and its locks.
     threading.Thread(target=exit_with_parent, daemon=True).start()
     keep_freed_memory()
+    imports.allow_working_folder()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fluxnets").setLevel(log_level)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from fluxnets import imports
 from fluxnets.errors import UserError, suggest
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.corpus import Corpus
@@ -151,12 +152,17 @@ class RowEstimator(Estimator[OwnSettings]):
 
 
 def find(name: str) -> type[Estimator]:
-    """The estimator class with a built-in name, or at an import path such as `my_package.models.Forest`."""
+    """The estimator class with a built-in name, or at an import path such as `my_package.models.Forest`.
+
+    The name may come from someone else's run, so `imports.import_model` decides whether it is imported.
+    """
     module, _, attribute = BUILT_IN.get(name, name).replace(":", ".").rpartition(".")
     if not module:
         raise UserError(f"model.name: there is no model '{name}'. {suggest(name, BUILT_IN)}")
     try:
-        found = getattr(import_module(module), attribute)
+        if name in BUILT_IN:
+            return getattr(import_module(module), attribute)
+        found = imports.import_model(module, attribute)
     except (ImportError, AttributeError) as error:
         fix = (
             "Only the notebook or script that defines it can use it, with one worker: put it in a file."
