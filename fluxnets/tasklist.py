@@ -4,7 +4,7 @@ import os
 import socket
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -49,8 +49,13 @@ class TaskList:
     def tasks(self) -> list[Task]:
         return [Task(**entry) for entry in storage.read_json(self.file)]
 
-    def write(self, listed: Sequence[Task]) -> None:
-        storage.write_json(self.file, [asdict(task) for task in listed])
+    def write(self, listed: Sequence[Task], draft: Path | None = None) -> None:
+        """Write the list to its file, or to a `draft` of that."""
+        storage.write_json(draft or self.file, [asdict(task) for task in listed])
+
+    def lock(self, number: int) -> AbstractContextManager[None]:
+        """The lock that is held while a task is being done."""
+        return storage.lock(_note(self.root, number))
 
     def is_done(self, number: int) -> bool:
         return self.tasks[number].is_done(self.root)

@@ -4,6 +4,7 @@ import logging
 import math
 import signal
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,13 +48,27 @@ def fit_network(estimator: TorchEstimator, train: Corpus, valid: Corpus, fit: Fi
             plugins=[LightningEnvironment(), _AtomicCheckpoints()],
         )
         try:
-            trainer.fit(learner, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+            trainer.fit(learner, ckpt_path=checkpoint if _can_resume(checkpoint) else None, weights_only=True)
         except SIGTERMException as stop:  # which would exit with the status of success
             raise SystemExit(128 + signal.SIGTERM) from stop
     if not learner.best_weights:
         raise Diverged("Training diverged: the loss was never finite. Lower model.learning_rate.")
     estimator.network.load_state_dict(learner.best_weights)
     estimator.network.to(device).eval()
+
+
+def _can_resume(checkpoint: Path) -> bool:
+    """Whether the checkpoint is there and whole. Torch saves a ZIP archive, which has a checksum for each part."""
+    if not checkpoint.exists():
+        return False
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            is_whole = archive.testzip() is None
+    except (zipfile.BadZipFile, OSError, EOFError, ValueError, NotImplementedError):
+        is_whole = False
+    if not is_whole:
+        log.warning("%s is damaged, so this fit starts again from its first step", checkpoint)
+    return is_whole
 
 
 @contextmanager

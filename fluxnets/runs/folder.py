@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fluxnets import settings, storage
 from fluxnets.errors import UserError, listing
+from fluxnets.runs.files import MANIFEST, RunFiles
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,23 +34,55 @@ class Run:
     def finished(cls, path: str | Path) -> "Run":
         """The run at `path`, which must be complete."""
         run = cls(storage.as_path(path))
-        if not run.manifest_file.exists():
+        if not run.exists:
             raise UserError(f"{path} is not a run folder. Give the folder that `fluxnets train` wrote as run=.")
         if run.setups:
             raise UserError(f"{path} holds several runs. Give one of its folders: {listing(run.setups)}.")
         if not run.is_finished:
+            if run.files.is_recorded(run.scores):
+                run.files.verify(run.scores)
             raise UserError(f"{path} is not finished. Run its `fluxnets train` command again to complete it.")
         return run
 
     @classmethod
     def all_finished(cls, path: str | Path) -> list["Run"]:
-        """The run at `path` or, for a sweep, each of its runs."""
+        """The run at `path` or, for a sweep, each of its runs; with its tables and stores proved whole."""
         run = cls(storage.as_path(path))
-        names = run.setups if run.manifest_file.exists() else []
-        return [cls.finished(run.path / name) for name in names] or [cls.finished(path)]
+        names = run.setups if run.exists else []
+        runs = [cls.finished(run.path / name) for name in names] or [cls.finished(path)]
+        for each in runs:
+            each.verify_results()
+        return runs
+
+    @property
+    def files(self) -> RunFiles:
+        return RunFiles(self.path)
+
+    @property
+    def exists(self) -> bool:
+        """Whether a run has been started here, even if its manifest has been lost since."""
+        return self.manifest_file.exists() or self.files.is_recorded(self.manifest_file)
+
+    def verify_results(self) -> None:
+        """Raise `Damaged` unless the tables and stores of a finished run are whole."""
+        self.files.verify(*(path for path in self.files.recorded() if path.suffix == ".csv"))
+        for results in map(self.at, self.steps):
+            self.files.verify(results.predictions, results.observations, results.scores, results.coverage)
+        self.files.verify(self.path / "folds.csv")
+
+    def verify(self) -> None:
+        """Raise `Damaged` unless all that the run has written so far is whole."""
+        self.files.verify(*self.files.recorded(), *self.path.glob("members/[0-9]*/"))
+        self.files.verify(*self.path.glob("trials/[0-9]*/[0-9]*/"))
+        for name in self.setups:
+            Run(self.path / name).verify()
+        if self.is_finished and not self.setups:
+            self.verify_results()
+            self.files.verify(self.trust, *map(self.member, range(self.manifest["folds"])))
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
+        self.files.verify(self.manifest_file)
         manifest = storage.read_json(self.manifest_file)
         storage.check_stamp(manifest, "run", self.path)
         return manifest
@@ -61,7 +94,7 @@ class Run:
 
     @property
     def manifest_file(self) -> Path:
-        return self.path / "run.json"
+        return self.path / MANIFEST
 
     @property
     def steps(self) -> list[str]:
@@ -126,7 +159,9 @@ class Run:
         """The ensemble: one bundle per fold."""
         from fluxnets.models.bundle import Bundle
 
-        return [Bundle.load(self.member(fold), device) for fold in range(self.manifest["folds"])]
+        folders = [self.member(fold) for fold in range(self.manifest["folds"])]
+        self.files.verify(*folders)
+        return [Bundle.load(folder, device) for folder in folders]
 
     def sites_learnt(self) -> "pd.DataFrame":
         """The `lat` and `lon` in degrees of every site that a finished run used at any step, indexed by `site`."""
@@ -170,7 +205,11 @@ class Run:
             "identity": identity,
             "data": data,
         }
-        storage.write_json(self.manifest_file, manifest)
+        self.files.start(manifest)
 
-    def write_config(self) -> None:
-        storage.write_text(self.path / "config.yaml", settings.to_yaml(self.manifest["config"]))
+    def keep_config(self, config: Mapping[str, Any]) -> None:
+        """Write the settings to `config.yaml`, unless that is there and whole."""
+        path = self.path / "config.yaml"
+        if not self.files.is_whole(path):
+            with self.files.writing(path) as draft:
+                storage.write_text(draft, settings.to_yaml(config))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fluxnets import progress, storage, timeaxis
+from fluxnets import contents, progress, storage, timeaxis
 from fluxnets.errors import UserError, listing
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.devices import choose_devices
@@ -18,6 +18,7 @@ from fluxnets.models.estimator import find, label_of
 from fluxnets.models.inference import SITES_ABREAST, predict_sites
 from fluxnets.models.sites import SiteData, UnusableSite, load_site
 from fluxnets.runs.folder import Run
+from fluxnets.runs.placing import check_place
 from fluxnets.runs.series import write_series
 from fluxnets.runs.trust import Trust
 from fluxnets.towers.store import TowerStore
@@ -33,9 +34,11 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
     A site needs the model's features but no fluxes. One that lacks a feature or failed a check is named and stays NaN.
     """
     source, store, out = Run.finished(run), TowerStore(towers), storage.as_path(out)
+    check_place(out, [store.path])
     storage.check_replaceable(out, "predictions")
-    if _belongs_to_a_run(out):
-        raise UserError(f"{out} belongs to a run's cross-validation. Choose another output.")
+    for given in (source.path, store.path):
+        if given.resolve().is_relative_to(out.resolve()):
+            raise UserError(f"{out} would be replaced, but the input {given} lies inside it. Choose another output.")
     kind = find(source.manifest["config"]["model"]["name"])
     estimators = [bundle.estimator for bundle in source.members(choose_devices(device, kind)[0])]
     takes_days = kind.has_daily_form and timeaxis.is_subdaily(source.step)
@@ -57,6 +60,7 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
             sites,
             targets,
             simulated=simulated,
+            repair=storage.command("predict", source.path, "--towers", store.path, "--out", contents.HERE),
             members=len(estimators),
             bounds=True,
             facts=_facts(source, store),
@@ -71,15 +75,6 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
             for data in group:
                 writer.write_bounds(data.name, data.first, np.asarray(means[data.name]), intervals)
     return out
-
-
-def _belongs_to_a_run(out: Path) -> bool:
-    """Whether `out` is where a run keeps its out-of-fold predictions or their observations, at any step."""
-    out = out.resolve()
-    for run in (Run(out.parent), Run(out.parent.parent, shows_days=True)):
-        if run.manifest_file.exists() and out in (run.predictions, run.observations):
-            return True
-    return False
 
 
 def _facts(run: Run, store: TowerStore) -> dict[str, Any]:

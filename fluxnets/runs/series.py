@@ -50,6 +50,7 @@ def write_series(
     targets: Sequence[str],
     *,
     simulated: bool,
+    repair: str,
     members: int = 0,
     bounds: bool = False,
     facts: Mapping[str, Any] | None = None,
@@ -57,6 +58,7 @@ def write_series(
     """A writer of a store that appears at `path` only once the block has succeeded.
 
     With `bounds`, it has a group for prediction intervals, which never has members. `facts` become attributes.
+    Its record names the command that can `repair` it.
     """
     frame = xr.Dataset(
         coords={
@@ -71,7 +73,7 @@ def write_series(
     if bounds:
         names = {f"{t}_{side}": (t, f", {side} end of the {LEVEL:.0%} interval") for t in targets for side in SIDES}
         parts[_INTERVALS] = frame.drop_vars("member", errors="ignore"), names
-    with storage.atomic(path) as draft:
+    with storage.recorded_folder(path, repair) as draft:
         for part, (coords, arrays) in parts.items():
             coords.to_zarr(draft / part, zarr_format=storage.ZARR_FORMAT, consolidated=False)
             group = zarr.open_group(draft / part, mode="r+")

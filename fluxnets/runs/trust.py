@@ -47,6 +47,7 @@ class Trust:
 
     @classmethod
     def load(cls, run: Run) -> "Trust":
+        run.files.verify(run.trust)
         kept = storage.read_json(run.trust)
         intervals = {
             scale: {target: Interval(**fields) for target, fields in by_target.items()}
@@ -73,7 +74,7 @@ class Trust:
             "groups": self.groups.tolist(),
             "classes": self.classes,
         }
-        storage.write_json(run.trust, content)
+        run.files.write_json(run.trust, content)
 
     @property
     def climate_features(self) -> list[str]:

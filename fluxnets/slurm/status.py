@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from fluxnets import storage
+from fluxnets import contents, storage
 from fluxnets.errors import UserError
+from fluxnets.runs.folder import Run
 from fluxnets.slurm import commands
 from fluxnets.tasklist import State, TaskList
 
@@ -49,12 +50,38 @@ def slurm_folder(root: Path) -> Path:
 
 
 def status(path: str | Path) -> Status:
-    """The state of each task of a run folder or a product."""
+    """The state of each task of the run folder or product at `path`.
+
+    Unless a task is running, queued or failed, every file is read and checked, and a damaged one is an error.
+    """
     root = storage.as_path(path)
+    if record := contents.read(root):
+        record.verify([".zattrs", "run.json", "tasks/list.json"])
+    found = progress_of(root)
+    if all(task.state in ("done", "to do") for task in found.tasks):
+        _verify(root)
+    return found
+
+
+def _verify(root: Path) -> None:
+    if Run(root).exists:
+        Run(root).verify()
+        return
+    first = TaskList(root).tasks[0]
+    for marker in first.outputs if first.stage == "upscale" else ():
+        product = (root / marker).parents[2]
+        if record := contents.read(product):
+            record.verify([".zattrs"])
+            if storage.read_json(product / ".zattrs")["complete"]:
+                record.verify()
+
+
+def progress_of(root: Path) -> Status:
+    """As `status`, without checking what the tasks have written."""
     attrs = storage.read_json(root / ".zattrs") if (root / ".zattrs").is_file() else {}
     board = TaskList(root)
     if not board.file.is_file():
-        raise UserError(f"{path} is neither a run folder nor a product. Give the run= or --out of its command.")
+        raise UserError(f"{root} is neither a run folder nor a product. Give the run= or --out of its command.")
     folder = slurm_folder(root)
     jobs = commands.submitted(folder)
     queue = commands.in_queue(jobs)
@@ -66,7 +93,7 @@ def status(path: str | Path) -> Status:
             job, index = latest[number]
             name, log = f"{job.id}_{index}", job.log(folder, index)
             if name in queue:
-                # Slurm's word counts, since some shared file systems keep locks to one node.
+                # Slurm's word counts: a lock cannot tell a queued task, or one killed a moment ago on another node.
                 is_running = queue[name][0] != "PENDING" and (started_by == name or len(job.tasks[index]) == 1)
                 state, why = ("running", f"job {name}") if is_running else ("queued", f"job {name}: {queue[name][1]}")
             elif state == "failed" and started_by == name:

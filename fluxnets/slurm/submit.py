@@ -11,8 +11,9 @@ from fluxnets import settings, storage
 from fluxnets.errors import UserError
 from fluxnets.slurm import arrays, commands
 from fluxnets.slurm.arrays import Array
-from fluxnets.slurm.status import slurm_folder, status
+from fluxnets.slurm.status import progress_of, slurm_folder
 from fluxnets.storage import Paths
+from fluxnets.training import repair
 from fluxnets.training.config import read_settings
 from fluxnets.training.plan import Plan
 from fluxnets.upscaling.plan import Options, Upscaling
@@ -49,7 +50,8 @@ def submit_train(
             piece, index = divmod(counts[task.stage], limit)
             counts[task.stage] += 1
             is_stale = task.stage == "scoring" and task.keys["setup"] in redone
-            if number not in queued and (is_stale or not task.is_done(root)):
+            is_sound = task.is_done(root) and not repair.is_damaged(plan.setups[task.keys["setup"]], task)
+            if number not in queued and (is_stale or not is_sound):
                 pieces[task.stage, piece * limit][index] = [number]
                 redone.add(task.keys["setup"])
         config = folder / "config.yaml"
@@ -89,11 +91,13 @@ def submit_upscale(
     with nullcontext() if dry_run else storage.lock(folder):
         waiting, queued = arrays.still_queued(folder)
         own = defaultdict(list)
-        for number, shard in job.pending(shards).items():
+        # Each shard checks its own tiles. Only if none seems to need it are all the chunks read here.
+        pending = job.pending(shards, quick=True) or job.pending(shards)
+        for number, shard in pending.items():
             if number not in queued:
                 own[shard].append(number)
         if not (own or waiting or dry_run):
-            job.finish()
+            job.finish(checked_all=True)
         chain = [Array("upscale", [str(shards), *job.arguments], dict(own))] if own else []
         lines = arrays.submit_chain(folder, chain, waiting, sbatch, at_once, dry_run)
     return _see_through(root, lines, wait and not dry_run)
@@ -125,7 +129,7 @@ def _see_through(root: Path, lines: list[str], wait: bool) -> list[str]:
         log.info("Nothing to submit: every task of %s is done or in the queue", root)
     if wait:
         arrays.wait_for(slurm_folder(root))
-        found = status(root)
+        found = progress_of(root)
         if not found.is_complete:
             raise UserError(f"The jobs have ended, but {found}")
         log.info("%s is complete", root)

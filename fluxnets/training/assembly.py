@@ -1,15 +1,17 @@
 """The last task of a setup: the folds' test predictions joined into one record per site, and scored."""
 
+import itertools
 import logging
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fluxnets import storage
+from fluxnets import contents, storage
 from fluxnets.errors import UserError
 from fluxnets.evaluation.agreement import EXTREMES
 from fluxnets.evaluation.scores import SiteSeries, medians, score_sites
@@ -37,7 +39,7 @@ def assemble(setup: Setup, device: str) -> None:
         trials = [_chosen_trial(setup, device, rank, fold) for fold in range(setup.split.count)]
         if None not in trials:
             ranks.append(rank)
-    run.scores.unlink(missing_ok=True)
+    run.files.discard(run.scores)
     calibration = Calibration.of(setup, *(_joined(setup, 0, corpus) for corpus in corpora))
     calibration.trust.save(run)
     if setup.searches:
@@ -51,8 +53,7 @@ def assemble(setup: Setup, device: str) -> None:
             _write_table(run, at_step.top_scores, pd.concat(tables))
         scores[at_step.step] = score(at_step)
         _write_table(run, at_step.scores, scores[at_step.step])
-    for folder in (run.path / "checkpoints", *(run.path / "tested").glob("*/")):
-        shutil.rmtree(folder, ignore_errors=True)
+    _clear_scratch(setup)
     note = f" ({storage.SIMULATED_NOTICE})" if run.simulated else ""
     for step in setup.steps:
         for row in medians(scores[step]).drop_duplicates("target").itertuples():
@@ -61,7 +62,26 @@ def assemble(setup: Setup, device: str) -> None:
 
 
 def _write_table(run: Run, path: Path, table: pd.DataFrame) -> None:
-    storage.write_table(path, storage.labelled(table, run.simulated))
+    with run.files.writing(path) as draft:
+        storage.write_table(draft, storage.labelled(table, run.simulated))
+
+
+def _clear_scratch(setup: Setup) -> None:
+    """Delete the fits' checkpoints and the folds' predictions, but nothing that a user has put beside them."""
+    checkpoints = setup.run.path / "checkpoints"
+    for scratch in checkpoints.glob(f"*-{setup.run.manifest['fingerprint']}"):
+        shutil.rmtree(scratch, ignore_errors=True)
+    tested = [setup.tested_folder(*key) for key in itertools.product(range(setup.top), range(setup.split.count))]
+    for folder in tested:
+        if contents.read(folder) is None:  # as in a run from before there were records
+            for file in folder.glob("*.npy"):
+                file.unlink()
+        else:
+            with storage.atomic(folder) as empty:
+                empty.mkdir()
+    for folder in (checkpoints, *tested):
+        with suppress(OSError):  # it is gone, or not empty
+            folder.rmdir()
 
 
 def _write_series(setup: Setup, corpus: Corpus, calibration: Calibration) -> None:
@@ -70,7 +90,8 @@ def _write_series(setup: Setup, corpus: Corpus, calibration: Calibration) -> Non
     held = {name.removesuffix(REANALYSIS_SUFFIX) for name in store.variables}
     extremes = [name for name in EXTREMES.values() if name in held]
     context = [name for name in dict.fromkeys([*CONTEXT, *extremes]) if name not in corpus.targets]
-    write = partial(write_series, store=store, sites=corpus.sites, simulated=run.simulated)
+    repair = run.files.repair_of(run.predictions)  # the observations lie beside them
+    write = partial(write_series, store=store, sites=corpus.sites, simulated=run.simulated, repair=repair)
     with (
         write(run.predictions, targets=corpus.targets, bounds=True) as predicted,
         write(run.observations, targets=[*corpus.targets, *context]) as observed,
@@ -86,13 +107,15 @@ def _write_series(setup: Setup, corpus: Corpus, calibration: Calibration) -> Non
 
 
 def _chosen_trial(setup: Setup, device: str, rank: int, fold: int) -> int | None:
-    """The trial tested at this rank, None if it diverged. Its predictions are made again if they were cleared away."""
+    """The trial tested at this rank, None if it diverged. Its predictions are made again if cleared or damaged."""
     file = setup.choice_file(rank, fold)
     if not file.exists() or not setup.run.member(fold).exists():
         raise UserError(f"Fold {fold} of {setup.run.path} is not done. Finish the stage 'folds' first.")
-    trial = storage.read_json(file)["trial"]
+    setup.run.files.verify(file)
+    trial, folder = storage.read_json(file)["trial"], setup.tested_folder(rank, fold)
     expected = sum(len(corpus.sites) for corpus in setup.split.part(setup.survey.corpus, fold, "test").by_step)
-    if trial is not None and len(list(file.with_suffix("").glob("*.npy"))) < expected:
+    are_there = len(list(folder.glob("*.npy"))) >= expected and setup.run.files.is_whole(folder)
+    if trial is not None and not are_there:
         fits.predict_test_data(setup, device, rank, fold, trial)
     return trial
 

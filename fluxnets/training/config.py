@@ -1,7 +1,9 @@
 """The settings of `fluxnets train`."""
 
 import itertools
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -10,6 +12,7 @@ from fluxnets import settings, storage
 from fluxnets.errors import UserError, import_extra, listing, suggest
 from fluxnets.features.spec import expand
 from fluxnets.models.estimator import Estimator, find, label_of, model_settings, name_of, with_defaults
+from fluxnets.runs.folder import Run
 from fluxnets.settings import Names, Settings, Source
 from fluxnets.training.default_features import default_features
 
@@ -167,7 +170,7 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
 
     Beside a sweep, `model.name`, `features` or `split.method` narrows it; other model keys go wherever they fit.
     """
-    config = settings.validate(TrainSettings, settings.merge(sources))
+    config = settings.validate(TrainSettings, settings.merge(map(_settings_if_run, sources)))
     chosen = _chosen_models(config)
     models = tuple(map(with_defaults, chosen))
     for name in config.search.space.keys() - set(map(label_of, (*chosen, *config.sweep.models))):
@@ -202,6 +205,17 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
         "split": split.model_copy(update={"table": table}) if len(methods) > 1 else split.under(methods[0], table),
     }
     return config.model_copy(update=resolved)
+
+
+def _settings_if_run(source: Source) -> Source:
+    """A run folder stands for its own settings, with `run` set to where it now lies."""
+    is_path = isinstance(source, Path) or (isinstance(source, str) and os.sep in source)  # not a shipped config's name
+    if not is_path or not os.path.isdir(os.path.expanduser(str(source))):  # noqa: PTH111, PTH112  (it may be any text)
+        return source
+    folder = storage.as_path(str(source))
+    if not Run(folder).exists:
+        return source
+    return {**storage.read_json(Run(folder).files.whole_manifest())["config"], "run": str(folder)}
 
 
 def _feature_sets(config: TrainSettings, models: Iterable[dict[str, Any]]) -> tuple[tuple[str, ...], ...]:

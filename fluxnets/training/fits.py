@@ -9,7 +9,7 @@ import numpy as np
 
 from fluxnets import storage, timeaxis
 from fluxnets.errors import Diverged, UserError
-from fluxnets.models.bundle import MANIFEST, Bundle
+from fluxnets.models.bundle import MANIFEST, Bundle, copy_bundle
 from fluxnets.models.corpus import Corpus
 from fluxnets.models.estimator import Fit, find, model_settings
 from fluxnets.models.inference import predict_sites
@@ -28,7 +28,7 @@ def try_trial(setup: Setup, device: str, trial: int, fold: int) -> None:
         loss = fit(setup, device, trial, fold)
     except Diverged:
         loss = None
-    storage.write_json(setup.loss_file(trial, fold), {"validation_loss": loss})
+    setup.run.files.write_json(setup.loss_file(trial, fold), {"validation_loss": loss})
 
 
 def ranking(setup: Setup, fold: int) -> list[tuple[float, int]]:
@@ -40,6 +40,7 @@ def ranking(setup: Setup, fold: int) -> list[tuple[float, int]]:
         file = setup.loss_file(trial, 0 if setup.config.search.shared else fold)
         if not file.exists():
             raise UserError(f"Trial {trial} of {setup.run.path} is not done. Finish the stage 'search' first.")
+        setup.run.files.verify(file)
         loss = storage.read_json(file)["validation_loss"]
         losses.append((math.inf if loss is None else loss, trial))
     return sorted(losses)
@@ -48,38 +49,37 @@ def ranking(setup: Setup, fold: int) -> list[tuple[float, int]]:
 def test_rank(setup: Setup, device: str, rank: int, fold: int) -> None:
     """Predict a fold's test data with the trial of that rank. The best also becomes the fold's member."""
     run, trial = setup.run, ranking(setup, fold)[rank][1]
-    run.scores.unlink(missing_ok=True)  # they would describe what this replaces
+    run.files.discard(run.scores)  # they would describe what this replaces
     try:
         fit(setup, device, trial, fold)
     except Diverged:
         if rank == 0:
             raise
-        storage.write_json(setup.choice_file(rank, fold), {"trial": None})
+        run.files.write_json(setup.choice_file(rank, fold), {"trial": None})
         return
     if rank == 0 and setup.searches:
-        with storage.atomic(run.log(fold)) as draft:
+        with run.files.writing(run.log(fold)) as draft:
             shutil.copyfile(setup.fit_log(trial, fold), draft)
-        with storage.atomic(run.member(fold)) as draft:
-            shutil.copytree(setup.fit_folder(trial, fold), draft)
+        copy_bundle(setup.fit_folder(trial, fold), run.member(fold), run.files.repair_of(run.member(fold)))
     predict_test_data(setup, device, rank, fold, trial)
-    storage.write_json(setup.choice_file(rank, fold), {"trial": trial})
+    run.files.write_json(setup.choice_file(rank, fold), {"trial": trial})
 
 
 def predict_test_data(setup: Setup, device: str, rank: int, fold: int, trial: int) -> None:
     """Leave one array for each test site at each step. They come from the bundle as saved."""
     estimator = Bundle.load(setup.fit_folder(trial, fold) if rank else setup.run.member(fold), device).estimator
     test = setup.split.part(setup.survey.corpus, fold, "test")
-    with storage.atomic(setup.choice_file(rank, fold).with_suffix("")) as draft:
-        draft.mkdir()
+    folder = setup.tested_folder(rank, fold)
+    with storage.recorded_folder(folder, setup.run.files.repair_of(folder)) as draft:
         for corpus in test.by_step:
             for data, predicted in predict_sites(estimator.daily() if corpus is test.daily else estimator, corpus):
                 np.save(draft / setup.tested_file(rank, fold, corpus.spec.step, data.name).name, predicted)
 
 
 def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
-    """Fit and save one trial on one fold, unless it is there, and return its validation loss if it has one."""
-    folder = setup.fit_folder(trial, fold)
-    if folder.exists():
+    """Fit and save one trial on one fold, unless it is there and whole. Returns its validation loss, if any."""
+    folder, files = setup.fit_folder(trial, fold), setup.run.files
+    if files.is_whole(folder, setup.fit_log(trial, fold)) and (folder / MANIFEST).exists():
         return storage.read_json(folder / MANIFEST)["facts"]["validation_loss"]
     started, model, corpus = time.monotonic(), setup.trials[trial], setup.survey.corpus
     parts = {role: setup.split.part(corpus, fold, role) for role in ROLES}
@@ -100,7 +100,7 @@ def fit(setup: Setup, device: str, trial: int, fold: int) -> float | None:
         raise Diverged(f"The validation loss of {model['name']} is {loss}. Check the model's settings.")
     sites = {role: part.all_sites for role, part in parts.items()}
     facts = {"sites": sites, "validation_loss": loss, "night_share": _night_shares(setup, parts["train"])}
-    Bundle(model["name"], estimator, setup.simulated, facts).save(folder)
+    Bundle(model["name"], estimator, setup.simulated, facts).save(folder, files.repair_of(folder))
     shutil.rmtree(scratch)
     label = f"{setup.name or model['name']}, {f'trial {trial}, ' * setup.searches}fold {fold}"
     if loss is not None:

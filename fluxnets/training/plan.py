@@ -10,6 +10,7 @@ from fluxnets.models.devices import choose_devices
 from fluxnets.models.drivers import AbsentVariable
 from fluxnets.models.estimator import find
 from fluxnets.runs.folder import Run
+from fluxnets.runs.placing import check_place
 from fluxnets.tasklist import Task, TaskList
 from fluxnets.training.config import TrainSettings
 from fluxnets.training.resuming import check_folder
@@ -26,7 +27,9 @@ class Plan:
 
     @classmethod
     def make(cls, config: TrainSettings, only: str | None = None) -> "Plan":
-        """Read and check the data of every setup, or `only` of one. Nothing is written."""
+        """Read and check the data of every setup, or `only` of one. Nothing is written but a damaged run.json."""
+        if not Run(Path(config.run)).exists:
+            check_place(Path(config.run), map(Path, config.stores))
         if config.is_sweep:
             check_folder(Run(Path(config.run)), config, {})
         data, setups, skipped = {}, {}, {}
@@ -66,21 +69,20 @@ class Plan:
         return {name: choose_devices(self.config.device, kind) for name, kind in kinds.items()}
 
     def claim(self) -> TaskList:
-        """Lay out the run folder, unless that has been done."""
+        """Lay out the run folder, unless that has been done and is still whole."""
         run = Run(Path(self.config.run))
         board = TaskList(run.path)
         with storage.lock(run.path / "plan"):
-            if not board.file.exists():
-                if self.config.is_sweep:
-                    check_folder(run, self.config, {})
-                    simulated = any(setup.simulated for setup in self.setups.values())
-                    run.claim(
-                        self.config.plain, self.config.identity, {}, simulated=simulated, setups=list(self.setups)
-                    )
-                    run.write_config()
+            if self.config.is_sweep:
+                check_folder(run, self.config, {})
+                simulated = any(setup.simulated for setup in self.setups.values())
+                run.claim(self.config.plain, self.config.identity, {}, simulated=simulated, setups=list(self.setups))
+                run.keep_config(self.config.plain)
+            if not run.files.is_whole(board.file):
                 for setup in self.setups.values():
                     setup.claim()
-                board.write(self.tasks)
+                with run.files.writing(board.file) as draft:
+                    board.write(self.tasks, draft)
                 return board
         for setup in self.setups.values():  # another process may have laid out other settings since `make` looked
             setup.claim()

@@ -15,6 +15,7 @@ _ADVICE = "Choose another run folder, or delete this one."
 
 def check_folder(run: Run, config: TrainSettings, data: Mapping[str, str]) -> None:
     """Refuse a folder that holds another run, or other files. `data` has a checksum for each site."""
+    run.files.restore_manifest()
     if not run.manifest_file.exists():
         # The manifest is written first, so look again in case another process has just begun.
         if run.path.is_file() or (any(run.path.glob("[!.]*")) and not run.manifest_file.exists()):

@@ -111,9 +111,12 @@ class Setup:
     def choice_file(self, rank: int, fold: int) -> Path:
         return self.run.path / "tested" / f"{rank}-{fold}.json"
 
+    def tested_folder(self, rank: int, fold: int) -> Path:
+        return self.choice_file(rank, fold).with_suffix("")
+
     def tested_file(self, rank: int, fold: int, step: str, site: str) -> Path:
         """Where a fold's predictions for a test site wait until they are scored. It is named by the site's number."""
-        folder = self.choice_file(rank, fold).with_suffix("")
+        folder = self.tested_folder(rank, fold)
         level = self.steps.index(step)
         number = self.survey.corpus.by_step[level].sites.index(site)
         return folder / (f"daily-{number}.npy" if level else f"{number}.npy")
@@ -157,7 +160,8 @@ class Setup:
                 "folds": self.split.count,
             }
             run.claim(self.config.plain, self.config.identity, self.split.checksums(corpus), **facts)
-            if not (run.path / "folds.csv").exists():
-                run.write_config()
-                storage.write_table(run.path / "sites.csv", self.survey.table.reset_index())
-                storage.write_table(run.path / "folds.csv", self.split.table)
+            run.keep_config(self.config.plain)
+            for name, table in (("sites.csv", self.survey.table.reset_index()), ("folds.csv", self.split.table)):
+                if not run.files.is_whole(run.path / name):
+                    with run.files.writing(run.path / name) as draft:
+                        storage.write_table(draft, table)

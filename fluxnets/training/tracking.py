@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fluxnets import storage
+from fluxnets.contents import Entry
 from fluxnets.training.setups import Setup
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,8 @@ _PATIENCE_SECONDS = 30  # a compute node without a network must not hold up its 
 def record_losses(setup: Setup, trial: int, fold: int) -> Iterator[Callable[[int, float, float], None]]:
     """Yield the function that takes a step and its two losses. A resumed fit reports its whole history again."""
     path = setup.fit_log(trial, fold)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with setup.run.files.writing(path) as draft:  # from now on the name is the run's
+        draft.touch()
     mirror = _Mirror()
     if setup.config.wandb.mode != "disabled":
         mirror.attempt(lambda: setattr(mirror, "run", _start(setup, trial, fold)))
@@ -34,6 +36,7 @@ def record_losses(setup: Setup, trial: int, fold: int) -> Iterator[Callable[[int
         try:
             yield record
         finally:
+            setup.run.files.note(path, Entry.of_file(path))
             if mirror.run:
                 mirror.attempt(mirror.run.finish)
 

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fluxnets import storage, timeaxis
+from fluxnets import contents, storage, timeaxis
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import DERIVED
 from fluxnets.grids.extent import Extent, first_and_last
 from fluxnets.grids.store import ForcingStore
-from fluxnets.models.bundle import Bundle
+from fluxnets.models.bundle import Bundle, files_of
 from fluxnets.models.devices import choose_devices
 from fluxnets.runs.folder import Run
+from fluxnets.runs.placing import check_place
 from fluxnets.runs.trust import Trust
 from fluxnets.settings import split_names
 from fluxnets.storage import Paths
@@ -85,6 +86,8 @@ class Upscaling:
             raise UserError("The tile's width and the number of workers must be at least 1.")
         sources = [Run.finished(path) for path in storage.as_paths(runs)]
         store, root = ForcingStore(forcing), storage.as_path(out).absolute()
+        if not TaskList(root).file.exists():  # one that has been begun may be finished where it is
+            check_place(root, [store.path])
         ensembles = [_members_for(run, store) for run in sources]
         steps = {members[0].estimator.spec.step for members in ensembles}
         if len(steps) != 1:
@@ -140,9 +143,14 @@ class Upscaling:
                 inputs=tuple(trust.inputs),
                 water_terms=options.water_balance,
             )
-            product, identity = Product(path), {"run": _weights(run), **shared}
-            product.check(identity)
-            product.check_resumable(tiles)
+            # Several runs settle together which drivers may be held and, without a map, which cells are land.
+            needs_the_others = len(sources) > 1 and (held or not store.has_land_mask)
+            if needs_the_others:
+                arguments = _arguments([each.path for each in sources], store, str(root), options)
+            else:
+                arguments = _arguments([run.path], store, contents.HERE, options)
+            product, identity = Product(path, storage.command("upscale", *arguments)), {"run": _weights(run), **shared}
+            product.check(identity, tiles)
             facts = _facts(run, members[0], store)
             deliveries.append(Delivery(run.path.absolute(), step, product, layout, identity, facts))
         work = Pass(store, grid, period, options.cold_start, deliveries, water_terms=options.water_balance)
@@ -151,8 +159,8 @@ class Upscaling:
     @property
     def arguments(self) -> list[str]:
         """Of the command that does this job."""
-        paths = ["--forcing", str(self.work.forcing.path.absolute()), "--out", str(self.root)]
-        return [*(str(delivery.run) for delivery in self.work.deliveries), *paths, *self.options.arguments]
+        runs = [delivery.run for delivery in self.work.deliveries]
+        return _arguments(runs, self.work.forcing, str(self.root), self.options)
 
     def devices(self) -> list[str]:
         choices = [choose_devices(self.options.device, type(members[0].estimator)) for members in self.members]
@@ -168,25 +176,41 @@ class Upscaling:
             delivery.product.claim(delivery.layout, self.tiles, delivery.identity, delivery.facts, shards)
         return board
 
-    def pending(self, shards: int, only: int | None = None) -> dict[int, int]:
-        """The shard of each tile that some product lacks, by the tile's number; with `only`, for that shard alone."""
+    def pending(self, shards: int, only: int | None = None, *, quick: bool = False) -> dict[int, int]:
+        """The shard of each tile that some product lacks, by the tile's number; with `only`, for that shard alone.
+
+        The chunks of those tiles are read and checked, unless the check is to be `quick`, as in `Product.has`.
+        """
         products = [delivery.product for delivery in self.work.deliveries]
         return {
             number: shard
             for number, (tile, shard) in enumerate(zip(self.tiles, deal(self.tiles, shards), strict=True))
-            if only in (None, shard) and not all(product.has(tile) for product in products)
+            if only in (None, shard) and not all(self._is_sound(product, tile, quick=quick) for product in products)
         }
 
-    def reopen(self, number: int) -> None:
-        """Take back the marker of a tile whose chunks have been lost since."""
+    def reopen(self, number: int, board: TaskList) -> None:
+        """Take back the marker of a tile that was done, but must be made again."""
+        tile = self.tiles[number]
         for delivery in self.work.deliveries:
-            marker = delivery.product.marker(self.tiles[number])
-            if marker.exists() and not delivery.product.has(self.tiles[number]):
-                marker.unlink(missing_ok=True)
+            product = delivery.product
+            if product.is_published or product.marker(tile).exists():
+                with board.lock(number):
+                    if not self._is_sound(product, tile):
+                        log.warning("Tile %s of %s is damaged, or lacked some forcing", tile.name, product.path)
+                        product.reopen(tile)
 
-    def finish(self) -> bool:
-        """Publish each product whose tiles are all there, and say whether all are complete."""
-        done = [each for each in self.work.deliveries if each.product.finish(each.layout.groups, self.tiles)]
+    def _is_sound(self, product: Product, tile: Tile, *, quick: bool = False) -> bool:
+        """Whether a tile is whole, and no chunk of the forcing that it missed has come back since."""
+        has_come_back = any((self.work.forcing.path / name).exists() for name in product.lacked(tile))
+        return not has_come_back and product.has(tile, quick=quick)
+
+    def finish(self, *, checked_all: bool) -> bool:
+        """Publish each product whose tiles are all there, and say whether all are known to be complete.
+
+        Unless the caller has `checked_all` tiles, nothing is known of a product that was published before.
+        """
+        open_ones = [each for each in self.work.deliveries if checked_all or not each.product.is_published]
+        done = [each for each in open_ones if each.product.finish(each.layout.groups, self.tiles)]
         for delivery in done:
             product = delivery.product
             if missing := product.attrs["missing_cell_steps"]:
@@ -247,8 +271,14 @@ def _period(store: ForcingStore, step: timeaxis.Step, extent: Extent) -> tuple[i
 
 
 def _weights(run: Run) -> str:
-    files = sorted(path for fold in range(run.manifest["folds"]) for path in run.member(fold).rglob("*"))
-    return storage.fingerprint(*(storage.fingerprint(path.read_bytes()) for path in files if path.is_file()))
+    files = sorted(file for fold in range(run.manifest["folds"]) for file in files_of(run.member(fold)))
+    return storage.fingerprint(*(storage.fingerprint(file.read_bytes()) for file in files))
+
+
+def _arguments(runs: Sequence[Path], forcing: ForcingStore, out: str, options: Options) -> list[str]:
+    """Of an `upscale` command."""
+    folders = [str(run.absolute()) for run in runs]
+    return [*folders, "--forcing", str(forcing.path.absolute()), "--out", out, *options.arguments]
 
 
 def _product_paths(runs: Sequence[Run], root: Path) -> list[Path]:
@@ -257,6 +287,9 @@ def _product_paths(runs: Sequence[Run], root: Path) -> list[Path]:
         return [root]
     if (root / ".zgroup").exists() or (root / "run.json").exists() or root.is_file():
         raise UserError(f"{root} is in use. For several runs, --out is a folder that will hold a product for each.")
+    task_list = TaskList(root).file
+    if task_list.exists() and b'"stage": "upscale"' not in task_list.read_bytes():
+        raise UserError(f"{task_list} is not a list of tiles, and fluxnets needs its name. Move it elsewhere.")
     folders = [run.path.resolve() for run in runs]
     if len(set(folders)) < len(folders):
         raise UserError("The same run is given twice. Name each once.")

@@ -1,8 +1,10 @@
 """A product's life: laid out, filled tile by tile, proved whole, and published."""
 
 import itertools
+import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,39 +12,98 @@ from typing import Any
 
 import xarray as xr
 import zarr
+from zarr.abc.store import ByteRequest
+from zarr.core.buffer import Buffer, BufferPrototype
 
-from fluxnets import settings, storage
+from fluxnets import contents, settings, storage
+from fluxnets.checked import RecordingStore
+from fluxnets.contents import Contents, Entry
 from fluxnets.errors import UserError, listing
 from fluxnets.tasklist import Task, TaskList
 from fluxnets.upscaling.diagnostics import summarise_tiles
 from fluxnets.upscaling.layout import Layout
+from fluxnets.upscaling.markers import Marker
 from fluxnets.upscaling.tiles import Tile, deal
 
 # Until every tile is done the groups lie under this name, where no reader looks for them.
+# A repair makes the folder again: while it is there, the totals and the record are still to be written.
 _PARTIAL = "incomplete"
+_MARKERS = "tasks/done"
+_TASK_LIST = "tasks/list.json"
+# What the product is made from, once more. Its checksum in the record knows the product if all else is damaged.
+_IDENTITY = "tasks/made_from.json"
 # Raised whenever the same run, forcing and options come to give other values or arrays. The first had no number.
 _REVISION = 2
 
 
 def open_product(path: str | Path, group: str = "monthly") -> xr.Dataset:
-    """A group of a product, opened lazily once every tile is proved to be there; else an error naming what to rerun."""
+    """One `group` of the product at `path`, opened lazily; else an error that names what to run again.
+
+    Every file of every group must be there at its full size. The bytes of a chunk are checked when it is read.
+    """
     product = Product(storage.as_path(path))
     root = storage.open_store(product.path, "product")
-    tiles = [Tile(**task.keys) for task in TaskList(product.path).tasks]
-    shards = storage.read_json(product.shards_file) if product.shards_file.exists() else 1
-    if missing := [
-        (tile, shard) for tile, shard in zip(tiles, deal(tiles, shards), strict=True) if not product.has(tile)
-    ]:
-        raise UserError(
-            f"{path} is incomplete: {len(missing)} of its {len(tiles)} tiles are missing "
-            f"({listing((tile.name for tile, _ in missing), 4)}). Run its `fluxnets upscale` command again with "
-            f"{listing((f'--shard {shard}/{shards}' for shard in sorted({shard for _, shard in missing})), 12)}."
-        )
-    if not product.is_complete:
-        raise UserError(f"{path} is incomplete: its last shard was cut short. Run `fluxnets upscale` again.")
+    record = contents.read(product.path)
+    if record is not None:
+        _verify_quickly(record, is_complete=product.is_complete)
+    if record is None or not product.is_complete:
+        _require_every_tile(product)
     if group not in root.attrs["made_from"]["groups"]:  # type: ignore[index,operator,call-overload]
         raise UserError(f"{path} has no group '{group}'. Upscale with --groups {group}.")
     return storage.open_dataset(path, group=group)
+
+
+def _verify_quickly(record: Contents, *, is_complete: bool) -> None:
+    if not is_complete:
+        record.verify([_TASK_LIST])
+        return
+    for name, entry in record.items():
+        file = record.root / name
+        if _is_layout(name) or not file.is_file() or file.stat().st_size != entry.size:
+            record.verify([name])
+
+
+def _require_every_tile(product: "Product") -> None:
+    tiles = [Tile(**task.keys) for task in TaskList(product.path).tasks]
+    if missing := [number for number, tile in enumerate(tiles) if not product.has(tile, quick=True)]:
+        shards = storage.read_json(product.shards_file) if product.shards_file.exists() else 1
+        owners = deal(tiles, shards)
+        options = [f"--shard {shard}/{shards}" for shard in sorted({owners[number] for number in missing})]
+        raise UserError(
+            f"{product.path} is incomplete: {len(missing)} of its {len(tiles)} tiles are missing "
+            f"({listing((tiles[number].name for number in missing), 4)}). "
+            f"Run its `fluxnets upscale` command again with {listing(options, 12)}."
+        )
+    if not product.is_complete:
+        raise UserError(f"{product.path} is incomplete: its last shard was cut short. Run `fluxnets upscale` again.")
+
+
+def _is_layout(name: str) -> bool:
+    """Whether a file is metadata, a coordinate or a list of tasks. The tiles' chunks lie deeper than these."""
+    return name.count("/") <= 2 and not name.startswith(_MARKERS)
+
+
+def _identity_text(identity: Mapping[str, Any]) -> bytes:
+    return json.dumps({"made_from": identity, "revision": _REVISION}, sort_keys=True).encode()
+
+
+class _TileStore(RecordingStore):
+    """A tile writes whole chunks. Zarr would still read some of them first, and fail on a damaged one."""
+
+    async def get(
+        self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        is_chunk = key.rpartition("/")[2].isdigit()
+        if is_chunk and key not in self.written:
+            return None
+        return await super().get(key, prototype, byte_range)
+
+
+def chunks_written(group: str, arrays: Mapping[str, zarr.Array]) -> dict[str, Entry]:
+    """What has been written to the `Product.arrays` of a group, by its path in the finished product."""
+    store = next(iter(arrays.values())).store
+    assert isinstance(store, _TileStore)
+    return {f"{group}/{key}": entry for key, entry in sorted(store.written.items())}
 
 
 def tile_tasks(root: Path, products: Iterable["Product"], tiles: Sequence[Tile]) -> list[Task]:
@@ -55,7 +116,10 @@ def tile_tasks(root: Path, products: Iterable["Product"], tiles: Sequence[Tile])
 
 @dataclass(frozen=True)
 class Product:
+    """The product at `path`. It keeps a record if it is laid out with a command that can `repair` it."""
+
     path: Path
+    repair: str = ""
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -76,33 +140,57 @@ class Product:
         return self.path / "tasks" / "shards.json"
 
     def marker(self, tile: Tile) -> Path:
-        return self.path / "tasks" / "done" / tile.name
+        return self.path / _MARKERS / tile.name
 
-    def has(self, tile: Tile) -> bool:
-        """Whether a tile is marked done and its monthly chunks exist. Zarr would read a lost one as NaN."""
-        chunks = (Path("monthly", stem, str(tile.row), str(tile.column)) for stem in self._chunk_stems)
-        places = (self.path / _PARTIAL, self.path)  # in this order, since publishing may move them meanwhile
-        return self.marker(tile).exists() and all(any((at / chunk).exists() for at in places) for chunk in chunks)
+    def has(self, tile: Tile, *, quick: bool = False) -> bool:
+        """Whether a tile is marked done, and its chunks are as it wrote them. Zarr would read a lost one as NaN.
+
+        A `quick` check goes by size, and reads only the chunks that have been written to since the marker was.
+        """
+        marker = Marker.load(self.marker(tile))
+        if marker is None:
+            return False
+        if not marker.chunks:  # from before there were records
+            names = [f"monthly/{stem}/{tile.row}/{tile.column}" for stem in self._chunk_stems]
+            return all(any(place.exists() for place in self._places(name)) for name in names)
+        try:
+            trusted_until = self.marker(tile).stat().st_mtime if quick else None
+        except FileNotFoundError:  # another process has just reopened the tile
+            return False
+        return all(self._is_whole(name, entry, trusted_until) for name, entry in marker.chunks.items())
+
+    def lacked(self, tile: Tile) -> list[str]:
+        """The chunks of the forcing that were absent when a tile was made."""
+        marker = Marker.load(self.marker(tile))
+        return marker.absent if marker else []
 
     def arrays(self, group: str) -> dict[str, zarr.Array]:
         """A group's arrays, for writing. Every chunk is stored, even one of NaN alone, so that `has` can miss it."""
-        folder = self.path / group if (self.path / group).exists() else self.path / _PARTIAL / group
-        found = zarr.open_group(folder, mode="r+", use_consolidated=False).arrays()
-        return {name: array.with_config({"write_empty_chunks": True}) for name, array in found}
+        folder = self._folder(group)
+        store, arrays = _TileStore(folder), {}
+        names = sorted(file.parent.name for file in folder.glob("*/.zarray"))  # a user's files may lie beside them
+        for name in names:
+            array = zarr.open_array(store, path=name, mode="r+", zarr_format=storage.ZARR_FORMAT)
+            arrays[name] = array.with_config({"write_empty_chunks": True})
+        return arrays
 
-    def check(self, identity: Mapping[str, Any]) -> None:
-        """Refuse a path that holds anything but a product of this `identity`."""
-        if storage.is_vacant(self.path):
+    def check(self, identity: Mapping[str, Any], tiles: Sequence[Tile]) -> None:
+        """Refuse a path that holds anything but a product of this `identity`, to which `tiles` may be added."""
+        record = contents.read(self.path)
+        if record is not None and record.get(_IDENTITY) == Entry.of(_identity_text(identity)):
+            self._check_land(record, tiles)
             return
         storage.check_replaceable(self.path, "product")
+        if storage.is_vacant(self.path):
+            return
+        if record is not None:
+            record.verify([".zattrs"])
         if changed := settings.differences(self.attrs["made_from"], identity):
             raise UserError(
                 f"{self.path} holds a product made otherwise: {listing(changed)}. "
                 "Choose another output, or delete this one."
             )
-
-    def check_resumable(self, tiles: Sequence[Tile]) -> None:
-        """Refuse to add `tiles` to those of another version. A whole product needs none, and is left as it is."""
+        # A whole product needs no tiles, and is left as it is.
         if self.is_outdated and not (self.is_complete and all(map(self.has, tiles))):
             raise UserError(
                 f"{self.path} was begun by another version of fluxnets, whose values must not be mixed with this "
@@ -112,44 +200,145 @@ class Product:
     def claim(
         self, layout: Layout, tiles: Sequence[Tile], identity: Mapping[str, Any], facts: Mapping[str, Any], shards: int
     ) -> None:
-        """Lay out an empty product, or check that the one already here has the same `identity`."""
+        """Lay out an empty product; or check that the one here has the same `identity`, and mend its layout."""
         with storage.lock(self.path):
-            self.check(identity)
+            self.check(identity, tiles)
             if storage.is_vacant(self.path):
                 with storage.atomic(self.path) as draft:
-                    # A group is often saved as NetCDF, whose attributes cannot hold a table.
-                    plain_facts = {name: fact for name, fact in facts.items() if not isinstance(fact, list)}
-                    for group in layout.groups:
-                        layout.create_group(draft / _PARTIAL / group, group, plain_facts)
-                    arrays = Product(draft).arrays("monthly")
-                    stems = [
-                        "/".join([name, *map(str, index)])
-                        for name, array in sorted(arrays.items())
-                        if array.attrs["_ARRAY_DIMENSIONS"][-2:] == ["lat", "lon"]  # type: ignore[index]
-                        for index in itertools.product(*map(range, array.cdata_shape[:-2]))
-                    ]
-                    storage.write_json(draft / "tasks" / "chunks.json", stems)
-                    TaskList(draft).write(tile_tasks(self.path, [self], tiles))
-                    attrs = {**facts, "made_from": identity, "revision": _REVISION, "complete": 0}
-                    zarr.create_group(draft, zarr_format=storage.ZARR_FORMAT, attributes=attrs)
+                    entries = Product(draft)._lay_out(layout, tiles, identity, facts)
+                    if self.repair:
+                        contents.write(draft, entries, self.repair)
+            elif (record := contents.read(self.path)) is not None and (names := self._to_mend(record, tiles)):
+                fresh = Product(storage.beside(self.path.resolve(), "layout"))
+                shutil.rmtree(fresh.path, ignore_errors=True)
+                entries = fresh._lay_out(layout, tiles, identity, facts)
+                self._mend(record, fresh, {name: entries[name] for name in names if name in entries})
+                shutil.rmtree(fresh.path)
             storage.write_json(self.shards_file, shards)
 
+    def reopen(self, tile: Tile) -> None:
+        """Take back a tile's marker, so that the tile is made again and the product published again."""
+        with storage.lock(self.path):
+            (self.path / _PARTIAL).mkdir(exist_ok=True)
+            self.marker(tile).unlink(missing_ok=True)
+
+    @property
+    def is_published(self) -> bool:
+        """Whether `finish` has nothing left to do."""
+        return not (self.path / _PARTIAL).exists()
+
     def finish(self, groups: Sequence[str], tiles: Sequence[Tile]) -> bool:
-        """Publish the groups if every tile is there, and say whether the product is complete."""
+        """Publish the groups and write the record if every tile is there, and say whether that is so."""
         with storage.lock(self.path):
             if not all(self.marker(tile).exists() for tile in tiles):
                 return False
-            if (self.path / _PARTIAL).exists():
-                if not all(map(self.has, tiles)):
+            if not self.is_published:
+                if not all(self.has(tile, quick=True) for tile in tiles):
                     return False
-                totals = summarise_tiles(storage.read_json(self.marker(tile)) for tile in tiles)
-                for group in groups:
-                    if (self.path / _PARTIAL / group).exists():
-                        (self.path / _PARTIAL / group).rename(self.path / group)
-                storage.write_json(self.path / ".zattrs", {**self.attrs, "complete": 1, **totals})
-                storage.consolidate(self.path)
-                shutil.rmtree(self.path / _PARTIAL)
+                self._publish(groups, tiles)
         return True
+
+    def _lay_out(
+        self, layout: Layout, tiles: Sequence[Tile], identity: Mapping[str, Any], facts: Mapping[str, Any]
+    ) -> dict[str, Entry]:
+        """Write a product without tiles. Returns its files, by their paths once it is finished."""
+        # A group is often saved as NetCDF, whose attributes cannot hold a table.
+        plain_facts = {name: fact for name, fact in facts.items() if not isinstance(fact, list)}
+        for group in layout.groups:
+            layout.create_group(self.path / _PARTIAL / group, group, plain_facts)
+        stems = [
+            "/".join([name, *map(str, index)])
+            for name, array in sorted(self.arrays("monthly").items())
+            if array.attrs["_ARRAY_DIMENSIONS"][-2:] == ["lat", "lon"]  # type: ignore[index]
+            for index in itertools.product(*map(range, array.cdata_shape[:-2]))
+        ]
+        storage.write_json(self.path / "tasks" / "chunks.json", stems)
+        TaskList(self.path).write(tile_tasks(self.path, [self], tiles))
+        (self.path / _IDENTITY).write_bytes(_identity_text(identity))
+        attrs = {**facts, "made_from": identity, "revision": _REVISION, "complete": 0}
+        zarr.create_group(self.path, zarr_format=storage.ZARR_FORMAT, attributes=attrs)
+        return {name.removeprefix(f"{_PARTIAL}/"): entry for name, entry in contents.measure(self.path).items()}
+
+    def _check_land(self, record: Contents, tiles: Sequence[Tile]) -> None:
+        """A forcing store without a record reads a lost chunk of its land cover as sea."""
+        if record.damaged([_TASK_LIST]):
+            return
+        land = {tile.name: tile.land_cells for tile in tiles}
+        for tile in self._listed_tiles():
+            if land.get(tile.name, 0) < tile.land_cells:
+                raise UserError(
+                    f"The forcing has less land in tile {tile.name} than when {self.path} was begun, so it has lost "
+                    "a chunk. Restore the forcing store, or build it again."
+                )
+
+    def _to_mend(self, record: Contents, tiles: Sequence[Tile]) -> list[str]:
+        """The files of the layout that are damaged, and the task list if the forcing has got back some land."""
+        names = [name for name in filter(_is_layout, record) if not self._is_whole(name, record[name])]
+        if _TASK_LIST not in names and self._listed_tiles() != list(tiles):
+            names.append(_TASK_LIST)
+        return names
+
+    def _mend(self, record: Contents, fresh: "Product", entries: Mapping[str, Entry]) -> None:
+        """Take the files `entries` from a `fresh` layout. Publishing then makes the consolidated metadata anew."""
+        (self.path / _PARTIAL).mkdir(exist_ok=True)
+        contents.write(self.path, {**record, **entries}, self.repair)
+        for name in entries:
+            top, _, rest = name.partition("/")
+            is_in_group = bool(rest) and top != "tasks"
+            target = self._folder(top) / rest if is_in_group else self.path / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            next(filter(Path.exists, fresh._places(name))).replace(target)
+        if ".zmetadata" in record and record.damaged([".zmetadata"]):
+            (self.path / ".zmetadata").unlink(missing_ok=True)
+
+    def _publish(self, groups: Sequence[str], tiles: Sequence[Tile]) -> None:
+        markers = list(filter(None, (Marker.load(self.marker(tile)) for tile in tiles)))
+        record = contents.read(self.path)
+        if record is not None and not all(self._is_whole(name, record[name]) for name in self._laid_out(record)):
+            raise UserError(f"{self.path} was damaged while it was being made. To repair it, run: {record.repair}")
+        for group in groups:
+            if (self.path / _PARTIAL / group).exists():
+                if not storage.is_vacant(self.path / group):
+                    raise UserError(f"{self.path / group} was not written by fluxnets, which needs its name. Move it.")
+                (self.path / _PARTIAL / group).rename(self.path / group)
+        totals = summarise_tiles(marker.totals for marker in markers)
+        storage.write_json(self.path / ".zattrs", {**self.attrs, "complete": 1, **totals})
+        storage.consolidate(self.path)
+        if record is not None:
+            entries = {name: record[name] for name in self._laid_out(record)}
+            for marker in markers:
+                entries |= marker.chunks
+            names = [".zattrs", ".zgroup", ".zmetadata", *(f"{_MARKERS}/{tile.name}" for tile in tiles)]
+            contents.write(self.path, entries | contents.measure(self.path, names), self.repair)
+        with suppress(OSError):  # a user has put something there
+            (self.path / _PARTIAL).rmdir()
+
+    @staticmethod
+    def _laid_out(record: Contents) -> list[str]:
+        """The files that were there before any tile."""
+        return [name for name in filter(_is_layout, record) if name != ".zmetadata"]
+
+    def _listed_tiles(self) -> list[Tile]:
+        return [Tile(**task.keys) for task in TaskList(self.path).tasks]
+
+    def _folder(self, group: str) -> Path:
+        """Where a group lies now."""
+        is_published = (self.path / group).exists() and not (self.path / _PARTIAL / group).exists()
+        return self.path / group if is_published else self.path / _PARTIAL / group
+
+    def _places(self, name: str) -> tuple[Path, Path]:
+        """Where a file may lie. Look in this order, since publishing may move it meanwhile."""
+        return self.path / _PARTIAL / name, self.path / name
+
+    def _is_whole(self, name: str, entry: Entry, trusted_until: float | None = None) -> bool:
+        """Whether a file is as it was written. One last changed by `trusted_until` is judged by its size alone."""
+        for place in self._places(name):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                status = place.stat()
+                if trusted_until is not None and status.st_mtime <= trusted_until:
+                    return status.st_size == entry.size
+                return Entry.of_file(place) == entry
+        return False
 
     @cached_property
     def _chunk_stems(self) -> list[str]:

@@ -7,7 +7,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from fluxnets import storage, tasks
+from fluxnets import tasks
+from fluxnets.checked import CheckedStore
 from fluxnets.grids.store import ForcingStore
 from fluxnets.models.estimator import Estimator
 from fluxnets.runs.folder import Run
@@ -20,7 +21,8 @@ from fluxnets.upscaling.diagnostics import Diagnostics
 from fluxnets.upscaling.engine import Engine
 from fluxnets.upscaling.grid import Cells, ProductGrid
 from fluxnets.upscaling.layout import Layout, TileWriter
-from fluxnets.upscaling.product import Product
+from fluxnets.upscaling.markers import Marker
+from fluxnets.upscaling.product import Product, chunks_written
 from fluxnets.upscaling.tiles import Tile
 
 
@@ -65,6 +67,9 @@ class Pass:
         device = tasks.own_share(devices)
         ensembles = [delivery.members(device) for delivery in deliveries]
         engine, forcing = choose_engine(ensembles, device), self.forcing.buffered()
+        forcing_files = forcing.met.array.store
+        assert isinstance(forcing_files, CheckedStore)
+        forcing_files.absent.clear()
         cells = self.grid.cells(forcing, tile)
         outlets, diagnostics = [], []
         for delivery, (member, *_) in zip(deliveries, ensembles, strict=True):
@@ -84,10 +89,13 @@ class Pass:
             for last in writing:
                 last.result()
         climate = Climate(forcing, cells.places, self.deliveries[0].step)
-        for delivery, found, (monthly, *_) in zip(deliveries, diagnostics, outlets, strict=True):
+        for delivery, found, own in zip(deliveries, diagnostics, outlets, strict=True):
             maps, totals = found.finish(_trust(delivery.run, delivery.identity["run"]), forcing, climate)
-            monthly.writer.write_static(**maps)
-            storage.write_json(delivery.product.marker(tile), totals)
+            own[0].writer.write_static(**maps)  # the monthly group comes first
+            chunks = {}
+            for group, outlet in zip(delivery.layout.groups, own, strict=True):
+                chunks |= chunks_written(group, outlet.writer.arrays)
+            Marker(totals, chunks, sorted(forcing_files.absent)).save(delivery.product.marker(tile))
 
 
 class _Outlet:

@@ -19,8 +19,8 @@ def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "
     """Predict every land cell of `forcing` with each member of a run, and write period means to `out`.
 
     Several runs share one pass over the forcing, and `out` is then a folder with a product for each. Calling again
-    resumes or skips. `shard` 'I/N' takes the I-th of N even shares of the tiles; whichever shard ends last completes
-    the product. The options are:
+    resumes, skips, or redoes what has been damaged. `shard` 'I/N' takes the I-th of N even shares of the tiles;
+    whichever shard ends last completes the product. The options are:
 
     groups: beside `monthly`, any of `daily`, `diurnal` and `hourly`.
     region: south, north, west and east in degrees. West may exceed east, across the date line.
@@ -39,13 +39,13 @@ def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "
         cells, steps = sum(job.tiles[number].land_cells for number in pending), job.work.period[1] - job.work.period[0]
         log.info("Upscaling %d land cells in %d tiles over %d steps", cells, len(pending), steps)
         for number in pending:
-            job.reopen(number)
+            job.reopen(number, board)
         most = tasks.cpu_count() if devices == ["cpu"] else len(devices)
         workers = job.options.workers or min(most, _worthwhile_processes(job, cells))
         work = {number: partial(job.work.fill, job.tiles[number], devices) for number in pending}
         board.attempt_all(work, workers, "Upscaling tiles")
-    if not job.finish():
-        log.info("Shard %s is done; %s awaits the others", shard, out)
+    if not job.finish(checked_all=shards == 1):
+        log.info("Shard %s is done. The other tiles of %s are for the other shards to make or check", shard, out)
     return storage.as_path(out)
 
 

@@ -63,7 +63,7 @@ def test_rain_is_taken_unless_it_costs_too_many_sites(world, partly_dry, caplog)
 
 @pytest.mark.parametrize("name", ["lstm", "blend"])
 def test_a_setting_that_is_newer_than_a_run_changes_nothing_at_its_default(name, world, trained, tmp_path):
-    run = Run(shutil.copytree(trained(name), tmp_path / "run"))
+    run = Run(shutil.copytree(trained(name), tmp_path / "run", ignore=shutil.ignore_patterns(".fluxnets")))
     manifest = storage.read_json(run.manifest_file)
     model = manifest["identity"]["model"]
     del manifest["steps"], manifest["identity"]["day_share"], manifest["identity"]["split"]["distance"]

@@ -1,5 +1,7 @@
 """What a product says of water, and of where it came from."""
 
+import shutil
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -67,6 +69,7 @@ def test_an_earlier_versions_product_is_kept_if_whole_but_never_added_to(daily_r
     def as_if_earlier(out):
         attrs = storage.read_json(out / ".zattrs")
         del attrs["revision"]
+        shutil.rmtree(out / ".fluxnets")
         storage.write_json(out / ".zattrs", attrs)
         return out
 
