@@ -9,7 +9,9 @@ import pandas as pd
 from fluxnets import storage
 from fluxnets.errors import UserError
 from fluxnets.grids.forcing import build_forcing
+from fluxnets.outputs import OutputFolder, home_of
 from fluxnets.reports.evaluation import evaluate
+from fluxnets.reports.folder import report_folder
 from fluxnets.summary.summarise import summarise
 from fluxnets.synthetic.world import write_world
 from fluxnets.towers.ingest import ingest
@@ -17,7 +19,8 @@ from fluxnets.training.train import train
 from fluxnets.upscaling.upscale import upscale
 
 log = logging.getLogger(__name__)
-_NOTICE = "SIMULATED.txt"
+_NOTICE, _MAP = "SIMULATED.txt", "map.png"
+_NOTICE_TEXT = f"Everything in this folder is {storage.SIMULATED_NOTICE}.\n"
 _MODELS = ({"name": "linear"}, {"name": "hybrid", "max_steps": 200})
 
 
@@ -28,9 +31,9 @@ def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
     Returns the medians.
     """
     folder = storage.as_path(folder)
-    if not storage.is_vacant(folder) and not (folder / _NOTICE).exists():
-        raise UserError(f"{folder} is not empty. Give the demo a new folder.")
-    storage.write_text(folder / _NOTICE, f"Everything in this folder is {storage.SIMULATED_NOTICE}.\n")
+    output, summary = _claim(folder), folder / "summary"
+    report_folder("evaluate", folder)  # to refuse now rather than after the training
+    report_folder("summarise", summary)
     log.info("Writing a simulated world to %s", folder)
     world = write_world(folder / "world")
     towers, forcing = folder / "towers.zarr", folder / "forcing.zarr"
@@ -42,10 +45,11 @@ def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
     ]
     scores = evaluate(runs, folder)
     product = upscale(runs[-1], forcing, folder / "product.zarr", tile=20)
-    summary = folder / "summary"
     for total in summarise(product, summary, world.truth).itertuples():
         log.info("%s: %.3f km³ of ET a year", total.product, total.total)
-    shutil.copyfile(summary / "report_files" / "ET_mean.png", folder / "map.png")
+    with output.writing() as draft:
+        storage.write_text(draft / _NOTICE, _NOTICE_TEXT)
+        shutil.copyfile(summary / "report_files" / "ET_mean.png", draft / _MAP)
     log.info(
         "Scores are in %s, and totals and maps in %s (%s)",
         folder / "report.html",
@@ -53,3 +57,16 @@ def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
         storage.SIMULATED_NOTICE,
     )
     return scores
+
+
+def _claim(folder: Path) -> OutputFolder:
+    """Mark a new folder as the demo's, or recognise one that is."""
+    notice = folder / _NOTICE
+    is_marked = notice.is_file() and notice.read_text(encoding="utf-8", errors="replace") == _NOTICE_TEXT
+    if not (is_marked or storage.is_vacant(folder) or home_of(folder, "demo").exists()):
+        raise UserError(f"{folder} is not empty. Give the demo a new folder.")
+    output = OutputFolder(folder, "demo", [_NOTICE, _MAP], unrecorded=[_NOTICE, _MAP] if is_marked else [])
+    if not is_marked:
+        with output.writing() as draft:
+            storage.write_text(draft / _NOTICE, _NOTICE_TEXT)
+    return output

@@ -14,6 +14,7 @@ from fluxnets.reports.cohorts import form_cohorts
 from fluxnets.reports.coverage import interval_coverage
 from fluxnets.reports.differences import between_runs
 from fluxnets.reports.error_space import error_space
+from fluxnets.reports.folder import PAGE, report_folder
 from fluxnets.reports.page import Section, write_page
 from fluxnets.reports.predictions import PredictionRecord, read_predictions
 from fluxnets.reports.records import Record, RunRecord, read_records, score_records
@@ -61,16 +62,10 @@ def evaluate(
             "--towers is for the output of `fluxnets predict`; a run is scored against the observations that it keeps. "
             "Leave --towers out, or first predict those towers with the run."
         )
-    folder = storage.as_path(out) if out else _default_folder(paths)
-    if any(_is_store(parent) for parent in (folder.resolve(), *folder.resolve().parents)):
-        raise UserError(f"{folder} would lie inside a store. Choose another folder with --out.")
+    folder = report_folder("evaluate", storage.as_path(out) if out else _default_folder(paths))
 
     of_runs = read_records(list(opened.values()), day_share)
     of_stores = read_predictions(list(stores.values()), storage.as_path(towers) if towers else None, day_share)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot make the folder {folder}: {error.strerror}. Choose another with --out.") from error
     for record in of_stores:
         if learnt := record.marked("yes"):
             log.warning(
@@ -78,11 +73,12 @@ def evaluate(
             )
 
     site_scores, result = _tables(of_runs, of_stores)
-    storage.write_table(folder / "site_scores.csv", site_scores)
-    storage.write_table(folder / "medians.csv", result)
     title = "Predictions at the towers" if of_stores else "Cross-validation at the towers"
-    write_page(folder / "report.html", title, _sections(of_runs, of_stores))
-    log.info("The report is %s", folder / "report.html")
+    with folder.writing() as draft:
+        storage.write_table(draft / "site_scores.csv", site_scores)
+        storage.write_table(draft / "medians.csv", result)
+        write_page(draft / PAGE, title, _sections(of_runs, of_stores))
+    log.info("The report is %s", folder.path / PAGE)
     return result
 
 

@@ -23,7 +23,6 @@ from fluxnets import __version__, storage
 from fluxnets.reports.drawing import STYLE
 
 log = logging.getLogger(__name__)
-_INDEX = ".written.json"
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Section:
 def write_page(path: Path, title: str, sections: Iterable[Section]) -> None:
     """Write the page to `path`, and its charts and tables to the folder `<stem>_files` beside it.
 
-    Nothing is touched until all is drawn. Files of an earlier page at `path` are removed, and no others.
+    `path` lies in the draft of an `OutputFolder`, which sees to the files of an earlier page.
     All text is shown literally. A section without blocks is left out.
     """
     folder = path.with_name(f"{path.stem}_files")
@@ -86,10 +85,13 @@ def write_page(path: Path, title: str, sections: Iterable[Section]) -> None:
     html = environment.from_string(source).render(
         title=title, sections=rendered, folder=folder.name, notice=storage.SIMULATED_NOTICE, version=__version__
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    with storage.lock(folder / "files"):
-        _replace_files(folder, files)
-        storage.write_text(path, html)
+    for name, content in files.items():
+        if isinstance(content, bytes):
+            with storage.atomic(folder / name) as draft:
+                draft.write_bytes(content)
+        else:
+            storage.write_table(folder / name, content)
+    storage.write_text(path, html)
 
 
 def _render(block: Block, simulated: bool, files: dict[str, bytes | pd.DataFrame]) -> dict[str, Any]:
@@ -138,20 +140,3 @@ def _png(figure: Figure, simulated: bool) -> bytes:
     image.quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")  # a palette makes it a third of the size
     figure.clear()
     return buffer.getvalue()
-
-
-def _replace_files(folder: Path, files: dict[str, bytes | pd.DataFrame]) -> None:
-    index = folder / _INDEX
-    earlier = set(storage.read_json(index)) if index.exists() else set()
-    storage.write_json(index, sorted(earlier | set(files)))  # so that a killed attempt leaves nothing unlisted
-    # Stale files go first: where case is ignored, one of them may be the same file as a new one.
-    for file in list(folder.iterdir()):
-        if file.name in earlier and file.name not in files:
-            file.unlink()
-    for name, content in files.items():
-        if isinstance(content, bytes):
-            with storage.atomic(folder / name) as draft:
-                draft.write_bytes(content)
-        else:
-            storage.write_table(folder / name, content)
-    storage.write_json(index, sorted(files))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import netCDF4
 import numpy as np
 
-from fluxnets import __version__, storage, timeaxis
+from fluxnets import __version__, outputs, storage, timeaxis
 from fluxnets.progress import track
 from fluxnets.summary.sources import OpenProduct
 from fluxnets.variables import WATER_TERMS
@@ -33,7 +33,7 @@ class _Copy(NamedTuple):
 
 def export(product: OpenProduct, name: str, share: np.ndarray, path: Path) -> None:
     """Write every target's ensemble mean and spread, and any water terms. `share` is the land they stand for."""
-    with storage.atomic(path) as draft, netCDF4.Dataset(draft, "w", format="NETCDF4_CLASSIC") as file:
+    with outputs.netcdf_file(path) as draft, netCDF4.Dataset(draft, "w", format="NETCDF4_CLASSIC") as file:
         file.setncatts(_global_attributes(product, name))
         _write_axes(file, product)
         tile = [min(product.tiles[0].size, size) for size in product.cells.shape]

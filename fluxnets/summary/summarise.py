@@ -10,6 +10,7 @@ import pandas as pd
 
 from fluxnets import storage
 from fluxnets.errors import UserError, listing
+from fluxnets.reports.folder import PAGE, report_folder
 from fluxnets.reports.page import Block, Section, write_page
 from fluxnets.storage import Paths, as_paths
 from fluxnets.summary import accounts, atlas, totals, trust
@@ -17,7 +18,7 @@ from fluxnets.summary.digest import Digest, digest
 from fluxnets.summary.export import export
 from fluxnets.summary.inputs import open_sources
 from fluxnets.summary.land import CommonLand, LandFraction, footprints_of, stated_share
-from fluxnets.summary.references import read_land_fraction
+from fluxnets.summary.references import Reference, read_land_fraction
 from fluxnets.summary.regions import report as region_report
 from fluxnets.summary.regions.scores import CatchmentScores, score_catchments
 from fluxnets.summary.regions.series import RegionSeries, annual_table, monthly_table, region_series
@@ -41,14 +42,6 @@ _SECTIONS: dict[str, Callable[[Sequence[Digest]], Iterable[Block]]] = {
     "correlation of members": accounts.members,
     "water balance": trust.water_balance,
     "how far to trust it": trust.doubts,
-}
-# The tables that only some summaries have, and how the first line of each begins.
-_OPTIONAL_TABLES = {
-    "regions": "product,region,target,year,",
-    "regions_monthly": "product,region,target,month,",
-    "region_scores": "product,role,target,years,",
-    "tower_scores": "product,role,target,site,",
-    "tower_medians": "product,role,target,group,",
 }
 
 
@@ -94,23 +87,24 @@ def summarise(
     store = None if towers is None else TowerStore(towers)
     if store:
         check_targets(store, list(sources))
-    folder = storage.as_path(out)
-    storage.check_output_folder(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot make the folder {folder}: {error.strerror}. Choose another with --out.") from error
+    every_source = list(chain.from_iterable(sources.values()))
+    exports = _exports(every_source) if netcdf else {}
+    inputs = as_paths(path for path in (land_fraction, regions, towers) if path) + _files_read(every_source)
+    further = [*_optional_tables(shapes, store), *exports]
+    folder = report_folder("summarise", storage.as_path(out), inputs, further)
 
     findings = {target: _examine(of_target, given, shapes, store) for target, of_target in sources.items()}
     for caution in dict.fromkeys(chain.from_iterable(map(_cautions, findings.values()))):
         log.warning("%s", caution)
-    with storage.lock(folder / "totals.csv"):
-        _write_tables(folder, dict(_tables(list(findings.values()))))
-        write_page(folder / "report.html", "Upscaled fluxes", _sections(findings))
-        if netcdf:
-            _export_products(chain.from_iterable(sources.values()), given, folder / "netcdf")
+    with folder.writing() as draft:
+        for name, table in _tables(list(findings.values())):
+            storage.write_table(draft / f"{name}.csv", table)
+        write_page(draft / PAGE, "Upscaled fluxes", _sections(findings))
+        for name, source in exports.items():
+            if (share := stated_share(source, given)) is not None:
+                export(source.product, source.name, share, draft / name)
     _log_scores(findings)
-    log.info("The report is %s", folder / "report.html")
+    log.info("The report is %s", folder.path / PAGE)
     overviews = [totals.overview(_annual_totals(found.digests)) for found in findings.values()]
     return pd.concat(overviews, ignore_index=True)
 
@@ -164,28 +158,11 @@ def _tables(findings: Sequence[_Findings]) -> Iterator[tuple[str, pd.DataFrame]]
         yield "tower_medians", pd.concat(scores.medians for scores in towers)
 
 
-def _write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
-    """An earlier summary's tables go if this one lacks them. A user's own file of the same name is never touched."""
-    stale = []
-    for name, header in _OPTIONAL_TABLES.items():
-        file = folder / f"{name}.csv"
-        if not file.exists():
-            continue
-        is_own = file.is_file() and _begins_with(file, header)
-        if name in tables and not is_own:
-            raise UserError(f"{file} is not a table that summarise wrote. Move it, or choose another --out.")
-        if is_own and name not in tables:
-            stale.append(file)
-    for file in stale:
-        log.warning("Removing %s, which belongs to the earlier summary that this one replaces", file)
-        file.unlink()
-    for name, table in tables.items():
-        storage.write_table(folder / f"{name}.csv", table)
-
-
-def _begins_with(file: Path, text: str) -> bool:
-    with file.open("rb") as opened:
-        return opened.read(len(text)) == text.encode()
+def _optional_tables(shapes: Shapes | None, store: TowerStore | None) -> Iterator[str]:
+    if shapes:
+        yield from ("regions.csv", "regions_monthly.csv")
+    if store:
+        yield from ("tower_scores.csv", "tower_medians.csv")
 
 
 def _sections(findings: Mapping[str, _Findings]) -> Iterator[Section]:
@@ -202,11 +179,15 @@ def _sections(findings: Mapping[str, _Findings]) -> Iterator[Section]:
             yield Section(f"{target}: at towers", tower_report.at_towers(found.towers), found.towers.simulated)
 
 
-def _export_products(sources: Iterable[Source], given: LandFraction | None, folder: Path) -> None:
-    by_name = {source.name: source for source in sources if source.role == "product"}
-    for name, source in by_name.items():
-        if isinstance(source, ProductSource) and (share := stated_share(source, given)) is not None:
-            export(source.product, name, share, folder / name / f"{name}.nc")
+def _exports(sources: Iterable[Source]) -> dict[str, ProductSource]:
+    """The products to export, by their files' paths within the output folder."""
+    products = [source for source in sources if source.role == "product" and isinstance(source, ProductSource)]
+    return {f"netcdf/{source.name}/{source.name}.nc": source for source in products}
+
+
+def _files_read(sources: Sequence[Source]) -> list[Path]:
+    parts = [part for source in sources if isinstance(source, Reference) for part in source.parts]
+    return [source.path for source in sources] + [Path(part.flux.file) for part in parts]
 
 
 def _log_scores(findings: Mapping[str, _Findings]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from fluxnets import storage
+from fluxnets import outputs, storage
 from fluxnets.synthetic.geography import Geography
 from fluxnets.synthetic.weather import Weather
 
@@ -65,5 +65,5 @@ def _write(path: Path, dataset: xr.Dataset, title: str) -> None:
         "comment": storage.SIMULATED_NOTICE,
         "simulated": 1,
     }
-    with storage.atomic(path) as draft:
+    with outputs.netcdf_file(path) as draft:
         dataset.to_netcdf(draft, engine="netcdf4")

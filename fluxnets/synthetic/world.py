@@ -8,6 +8,7 @@ import pandas as pd
 
 from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError
+from fluxnets.outputs import OutputFolder
 from fluxnets.synthetic import ecosystem, instruments, netcdf
 from fluxnets.synthetic.geography import UTC_OFFSET, Geography, at_cell, make_geography, place_towers
 from fluxnets.synthetic.weather import make_weather
@@ -16,6 +17,14 @@ from fluxnets.variables import IGBP, VARIABLES
 FIRST_YEAR = np.datetime64("2017")
 _MARGIN = 24  # hours simulated before and after the UTC years, so that local years are whole too
 _EVI_NOISE = 0.01
+_FILES = (
+    "simulated_truth.nc",
+    "simulated_grids/simulated_era5.nc",
+    "simulated_grids/simulated_landcover.nc",
+    "simulated_grids/simulated_evi.nc",
+    "simulated_towers/sites.csv",
+    "simulated_towers/daily_covariates.csv",
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,10 @@ class World:
     """A folder for `forcing`: weather in the layout of ERA5, land cover and daily EVI."""
     truth: Path
     """NetCDF: monthly `ET` in mm/day as `(time, lat, lon)`, NaN on water."""
+
+    @classmethod
+    def within(cls, folder: Path) -> "World":
+        return cls(folder / "simulated_towers", folder / "simulated_grids", folder / "simulated_truth.nc")
 
 
 def write_world(
@@ -48,7 +61,8 @@ def write_world(
             "A simulated world needs at least 1 year, 1 tower and 5 × 5 cells, a seed of 0 or more, and unsampled "
             f"from 0 to below 1. It was given {years=}, {towers=}, {cells=}, {seed=}, {unsampled=}."
         )
-    world = World(folder / "simulated_towers", folder / "simulated_grids", folder / "simulated_truth.nc")
+    folder = storage.as_path(folder)
+    output = OutputFolder(folder, "demo", _FILES, unrecorded=_unrecorded(folder))
     map_rng, weather_rng, satellite_rng, tower_rng = np.random.default_rng(seed).spawn(4)
     geography = make_geography(map_rng, cells)
     sites = place_towers(tower_rng, geography, towers, unsampled)
@@ -66,22 +80,31 @@ def write_world(
         et[:, row, column] = np.add.reduceat(true["ET"][hours], 24 * first_days) / lengths
         evi[:, row, column] = true["EVI"][hours][12::24] + satellite_rng.normal(0, _EVI_NOISE, len(days))
 
-    with storage.atomic(world.grids) as draft:
-        netcdf.write_reanalysis(draft / "simulated_era5.nc", geography, weather, hours)
-        netcdf.write_land_cover(draft / "simulated_landcover.nc", geography)
+    with output.writing() as draft:
+        world = World.within(draft)
+        netcdf.write_reanalysis(world.grids / "simulated_era5.nc", geography, weather, hours)
+        netcdf.write_land_cover(world.grids / "simulated_landcover.nc", geography)
         long_name = VARIABLES["EVI"].long_name
         netcdf.write_series(
-            draft / "simulated_evi.nc", geography, days, evi, name="EVI", long_name=long_name, units="1"
+            world.grids / "simulated_evi.nc", geography, days, evi, name="EVI", long_name=long_name, units="1"
         )
-    with storage.atomic(world.towers) as draft:
-        draft.mkdir()
+        world.towers.mkdir()
         local = weather.bounds + np.timedelta64(UTC_OFFSET, "h")
-        _write_towers(draft, tower_rng, geography, sites, local, drivers, days, evi)
-    starts = timeaxis.start_of(months, "1MS")
-    netcdf.write_series(
-        world.truth, geography, starts, et, name="ET", long_name="true evapotranspiration", units="mm day-1"
-    )
-    return world
+        _write_towers(world.towers, tower_rng, geography, sites, local, drivers, days, evi)
+        starts = timeaxis.start_of(months, "1MS")
+        netcdf.write_series(
+            world.truth, geography, starts, et, name="ET", long_name="true evapotranspiration", units="mm day-1"
+        )
+    return World.within(folder)
+
+
+def _unrecorded(folder: Path) -> list[str]:
+    """The files of a world that a version without records wrote."""
+    world = World.within(folder)
+    if not (world.grids / "simulated_era5.nc").exists():
+        return []
+    towers = world.towers.glob("SIM-[0-9][0-9].parquet")
+    return [*_FILES, *(file.relative_to(folder).as_posix() for file in towers)]
 
 
 def _simulate_cell(

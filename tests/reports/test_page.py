@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from fluxnets import storage
+from fluxnets.outputs import OutputFolder
 from fluxnets.reports.drawing import new_figure, unit_of
 from fluxnets.reports.page import Caution, Chart, Section, Table, write_page
 
@@ -13,6 +14,11 @@ def charts(*names):
         figure = new_figure(1, 4)
         figure.subplots().set_title(name)
         yield Chart(name, name, figure, folded=name)
+
+
+def publish(folder, title, blocks):
+    with OutputFolder(folder, "test", []).writing() as draft:
+        write_page(draft / "r.html", title, [Section("", blocks, False)])
 
 
 def files(folder):
@@ -30,9 +36,9 @@ def test_user_text_stays_text(tmp_path, read_page):
 
 
 def test_stale_files_go_and_a_users_files_stay(tmp_path):
-    write_page(tmp_path / "r.html", "", [Section("", charts("old", "kept"), False)])
+    publish(tmp_path, "", charts("old", "kept"))
     (tmp_path / "r_files" / "mine.png").write_text("mine")
-    write_page(tmp_path / "r.html", "", [Section("", charts("kept", "new"), False)])
+    publish(tmp_path, "", charts("kept", "new"))
     assert files(tmp_path / "r_files") == ["kept.png", "mine.png", "new.png"]
 
 
@@ -41,10 +47,10 @@ def test_a_failure_leaves_the_earlier_report(tmp_path):
         yield from charts("new")
         raise KeyboardInterrupt
 
-    write_page(tmp_path / "r.html", "first", [Section("", charts("old"), False)])
+    publish(tmp_path, "first", charts("old"))
     before = (tmp_path / "r.html").read_bytes()
     with pytest.raises(KeyboardInterrupt):
-        write_page(tmp_path / "r.html", "second", [Section("", failing(), False)])
+        publish(tmp_path, "second", failing())
     assert (tmp_path / "r.html").read_bytes() == before and files(tmp_path / "r_files") == ["old.png"]
 
 

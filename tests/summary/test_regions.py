@@ -179,7 +179,7 @@ def test_earlier_tables_go_and_a_users_own_stay(made, tmp_path):
     assert not list(out.glob("region*.csv"))
     (out / "regions.csv").write_text("ID,area\n")
     fluxnets.summarise(made[0], out, netcdf=False)
-    with pytest.raises(UserError, match="not a table that summarise wrote"):
+    with pytest.raises(UserError, match="regions\\.csv was not written by"):
         fluxnets.summarise(made[0], out, regions=file, netcdf=False)
     assert (out / "regions.csv").read_text() == "ID,area\n"
 

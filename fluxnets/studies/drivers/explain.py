@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fluxnets import progress, storage, tasks
+from fluxnets import outputs, progress, storage, tasks
 from fluxnets.errors import UserError, import_extra
 from fluxnets.models.bundle import Bundle
+from fluxnets.reports.folder import PAGE, report_folder
 from fluxnets.reports.page import write_page
 from fluxnets.runs.folder import Run
 from fluxnets.studies.drivers import attribution, morris, permutation, report
@@ -45,7 +46,8 @@ def explain(
     """
     source, out = Run.finished(run), storage.as_path(out)
     import_extra("SALib")
-    storage.check_output_folder(out)
+    further = ["attribution.nc", "attribution.csv"] if forcing else []
+    folder = report_folder("explain", out, further=further)
     if (trajectories is not None and trajectories < 2) or seed < 0 or (workers is not None and workers < 1):
         raise UserError("There must be at least 2 trajectories and 1 worker, and the seed cannot be negative.")
     if not forcing and any(options.values()):
@@ -54,7 +56,6 @@ def explain(
     products = attribution.plan(source.path, storage.as_path(forcing), out / "products", options) if forcing else {}
     setup = _setup(source, towers)
     corpus = setup.survey.corpus
-    out.mkdir(parents=True, exist_ok=True)
     classes = corpus.store.sites.loc[corpus.sites, "igbp"]
     groups = {ALL: corpus.sites} | {pft: list(classes.index[classes.isin(own)]) for pft, own in PFTS.items()}
     groups = {name: sites for name, sites in groups.items() if sites}
@@ -72,18 +73,19 @@ def explain(
         "permutation": storage.labelled(_importance(pd.concat(found[len(groups) :]), groups), source.simulated),
     }
     sections = report.at_towers(tables["morris"], tables["permutation"], count, source.simulated)
-    for name in ("attribution.nc", "attribution.csv"):  # they would pass for this run's
-        (out / name).unlink(missing_ok=True)
+    maps = None
     if forcing:
         maps = attribution.attribute(source.path, storage.as_path(forcing), products, options)
-        with storage.atomic(out / "attribution.nc") as draft:
-            maps.to_netcdf(draft, encoding={name: {"zlib": True, "complevel": 1} for name in maps.data_vars})
         tables["attribution"] = storage.labelled(report.contributions(maps), bool(maps.attrs["simulated"]))
         sections += report.on_the_grid(maps, tables["attribution"])
-    for name, table in tables.items():
-        storage.write_table(out / f"{name}.csv", table)
-    write_page(out / "report.html", "What drives the fluxes", sections)
-    log.info("The report is %s", out / "report.html")
+    with folder.writing() as draft:
+        if maps is not None:
+            with outputs.netcdf_file(draft / "attribution.nc") as file:
+                maps.to_netcdf(file, encoding={name: {"zlib": True, "complevel": 1} for name in maps.data_vars})
+        for name, table in tables.items():
+            storage.write_table(draft / f"{name}.csv", table)
+        write_page(draft / PAGE, "What drives the fluxes", sections)
+    log.info("The report is %s", out / PAGE)
     return tables["morris"]
 
 

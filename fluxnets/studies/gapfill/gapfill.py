@@ -1,5 +1,6 @@
 """`fluxnets gapfill`: a store's fluxes filled, summed by year, and scored on artificial gaps."""
 
+import json
 import logging
 from collections import defaultdict
 from functools import partial
@@ -13,10 +14,11 @@ import xgboost
 from fluxnets import progress, settings, storage, tasks, timeaxis
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.models.drivers import check_offered, with_categories
+from fluxnets.reports.folder import PAGE, report_folder, site_table
 from fluxnets.reports.page import write_page
 from fluxnets.studies.gapfill import budgets, filling, learned, report, trials
 from fluxnets.studies.gapfill.options import GapfillSettings
-from fluxnets.studies.gapfill.outputs import write_filled
+from fluxnets.studies.gapfill.outputs import FILLED, write_filled
 from fluxnets.studies.gapfill.site import Site
 from fluxnets.towers.store import TowerStore
 from fluxnets.variables import VARIABLES, describe
@@ -28,25 +30,25 @@ def gapfill(towers: str | Path, out: str | Path, *configs: settings.Source, **ov
     """Fill the fluxes of a tower store, and return the RMSE on artificial gaps beside that of MDS.
 
     `configs` (YAML paths, `key=value` texts) and `overrides` are `GapfillSettings`. `out` gets `filled.zarr`, `csv/`,
-    `annual.csv`, `skill.csv` and `report.html`, in the place of any earlier ones.
+    `annual.csv`, `skill.csv` and `report.html`, in the place of any that it wrote there earlier.
     """
     options, store, out = (
         settings.validate(GapfillSettings, settings.merge([*configs, overrides])),
         TowerStore(towers),
         storage.as_path(out),
     )
-    _check(store, out, options)
+    _check(store, options)
     notices: dict[str, list[str]] = defaultdict(list)
     for name, problem in store.sites.loc[store.sites["problem"] != "", "problem"].items():
         notices[f"Not filled, for failing a check ({problem})"].append(name)
     names, workers = list(store.sites.index[store.sites["problem"] == ""]), options.workers or tasks.cpu_count()
+    tables = [site_table(name, store.simulated) for name in names]
+    folder = report_folder("gapfill", out, [store.path], [FILLED, *tables])
     shared = _learn_from_all(store, names, options, workers) if options.method == "learned" else {}
     rows, thresholds = [], []
-    out.mkdir(parents=True, exist_ok=True)
-    with storage.lock(out / "filled.zarr"):
-        with write_filled(
-            store, [flux for flux in options.fluxes if flux in store.variables], options.method, out
-        ) as write:
+    fluxes = [flux for flux in options.fluxes if flux in store.variables]
+    with folder.writing() as draft:
+        with write_filled(store, fluxes, options.method, draft, _command(store, out, options)) as write:
             results = tasks.in_processes(
                 partial(filling.fill, shared=shared), [Site(store, n, options) for n in names], workers
             )
@@ -61,16 +63,23 @@ def gapfill(towers: str | Path, out: str | Path, *configs: settings.Source, **ov
             if not rows:
                 raise UserError(f"No site in {towers} has enough good {listing(options.fluxes)} to fill from.")
         skill = pd.DataFrame(rows, columns=trials.SKILL_COLUMNS)
-        annual = budgets.annual_sums(TowerStore(out / "filled.zarr"), skill[skill["method"] == options.method])
-        storage.write_table(out / "skill.csv", storage.labelled(skill, store.simulated))
-        storage.write_table(out / "annual.csv", storage.labelled(annual, store.simulated))
+        annual = budgets.annual_sums(TowerStore(draft / FILLED), skill[skill["method"] == options.method])
+        storage.write_table(draft / "skill.csv", storage.labelled(skill, store.simulated))
+        storage.write_table(draft / "annual.csv", storage.labelled(annual, store.simulated))
         ustar = pd.DataFrame(thresholds, columns=["site", "year", "U05", "U50", "U95"])
-        write_page(out / "report.html", "Gap-filling", report.sections(skill, annual, ustar, notices, store.simulated))
-    log.info("The filled store is %s, and the report %s", out / "filled.zarr", out / "report.html")
+        write_page(draft / PAGE, "Gap-filling", report.sections(skill, annual, ustar, notices, store.simulated))
+    log.info("The filled store is %s, and the report %s", out / FILLED, out / PAGE)
     return storage.labelled(report.pooled(skill), store.simulated)
 
 
-def _check(store: TowerStore, out: Path, options: GapfillSettings) -> None:
+def _command(store: TowerStore, out: Path, options: GapfillSettings) -> str:
+    """The command that fills the store again, to the same values."""
+    chosen = options.model_dump(mode="json", exclude={"workers"})
+    words = [f"{key}={json.dumps(value) if isinstance(value, list) else value}" for key, value in chosen.items()]
+    return storage.command("gapfill", "--towers", store.path, "--out", out, *words)
+
+
+def _check(store: TowerStore, options: GapfillSettings) -> None:
     if timeaxis.HOURS[store.step] > 24:
         raise UserError(f"{store.path} has a step of {store.step}. Ingest with --step 30min, 1h or 1D to fill gaps.")
     for flux in options.fluxes:
@@ -84,13 +93,6 @@ def _check(store: TowerStore, out: Path, options: GapfillSettings) -> None:
     check_offered(store, "feature", with_categories(store, options.features))
     if fluxes := [name for name in options.features if describe(name).kind == "flux"]:
         raise UserError(f"features: {listing(fluxes)} is missing in real gaps, unlike artificial ones. Drop it.")
-    is_ours = (out / "filled.zarr").exists()
-    storage.check_output_folder(out)
-    if store.path.resolve().is_relative_to((out / "filled.zarr").resolve()):
-        raise UserError(f"{out / 'filled.zarr'} is the input. Give --out a folder of its own.")
-    if not is_ours and not storage.is_vacant(out / "csv"):
-        raise UserError(f"{out / 'csv'} holds other files. Give --out a folder of its own.")
-    storage.check_replaceable(out / "filled.zarr", "towers")
 
 
 def _learn_from_all(store: TowerStore, names: list[str], options: GapfillSettings, workers: int) -> filling.Shared:

@@ -1,31 +1,32 @@
 """The filled store, and a FLUXNET-style table for each site."""
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 import zarr
 
-from fluxnets import storage, timeaxis
+from fluxnets import contents, storage, timeaxis
+from fluxnets.reports.folder import site_table
 from fluxnets.studies.gapfill.filling import Result
 from fluxnets.towers.store import TowerStore
 from fluxnets.variables import describe
 
+FILLED = "filled.zarr"
+
 
 @contextmanager
 def write_filled(
-    store: TowerStore, fluxes: Sequence[str], method: str, out: Path
+    store: TowerStore, fluxes: Sequence[str], method: str, folder: Path, repair: str
 ) -> Iterator[Callable[[Result], None]]:
-    """A function that stores a site's result. `filled.zarr` and `csv/` appear in `out` once the block has succeeded."""
-    with storage.atomic(out / "filled.zarr") as draft, storage.atomic(out / "csv") as tables:
-        shutil.copytree(store.path, draft, copy_function=shutil.copyfile)
-        for folder in (draft, *draft.rglob("*/")):
-            folder.chmod(folder.stat().st_mode | 0o700)  # the towers may be read-only
-        tables.mkdir()
+    """A function that stores a site's result in `filled.zarr` and `csv/`, within the empty `folder`.
+
+    `repair` is the command that the store's record names.
+    """
+    with storage.atomic(folder / FILLED) as draft:
+        _copy_store(store.path, draft)
         group = zarr.open_group(draft, mode="r+", use_consolidated=False)
         group.attrs["gap_filling"] = method
         arrays = dict(group.arrays())
@@ -48,13 +49,28 @@ def write_filled(
                 for suffix, values in zip(("", "_QC", "_SD", "_FILLED"), filled, strict=True):
                     arrays[flux + suffix][where] = values
             if result.fluxes:
-                name = f"{'SIMULATED_' * store.simulated}{quote(site.name, safe='')}.csv"
-                _table(result).to_csv(
-                    tables / name, index=False, na_rep="-9999", float_format="%.6g", lineterminator="\n"
-                )
+                text = _table(result).to_csv(index=False, na_rep="-9999", float_format="%.6g", lineterminator="\n")
+                storage.write_text(folder / site_table(site.name, store.simulated), text)
 
         yield write
         storage.consolidate(draft)
+        contents.seal(draft, repair)
+
+
+def _copy_store(source: Path, copy: Path) -> None:
+    """Copy the store's own files, holding each against its record. A user's files and the record stay behind."""
+    record = contents.read(source)
+    for name in contents.ours(source) or contents.measure(source):  # the latter if it was never consolidated
+        try:
+            content = (source / name).read_bytes()
+        except FileNotFoundError:
+            if record is not None:
+                record.require(name, None)
+            raise
+        if record is not None:
+            record.require(name, contents.Entry.of(content))
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_bytes(content)
 
 
 def _table(result: Result) -> pd.DataFrame:

@@ -11,6 +11,8 @@ import pandas as pd
 
 from fluxnets import settings, storage
 from fluxnets.errors import UserError, listing
+from fluxnets.outputs import OutputFolder
+from fluxnets.reports.folder import PAGE, report_folder
 from fluxnets.reports.page import write_page
 from fluxnets.runs.folder import Run
 from fluxnets.slurm import submit
@@ -24,6 +26,7 @@ from fluxnets.towers.store import TowerStore
 from fluxnets.training.train import train
 
 log = logging.getLogger(__name__)
+_JOB_CONFIG = "slurm/benchmark.yaml"
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,13 @@ class _Study:
     benchmarks: list[Benchmark]
     outputs: list[Path]
     land_models: list[LandModel]
+    folder: OutputFolder
 
     @classmethod
     def plan(cls, towers: str | Path, out: Path, outputs: Paths, sources: Sequence[settings.Source]) -> "_Study":
         """Check everything that can be checked before hours of training."""
         options, store = settings.validate(BenchmarkSettings, settings.merge(sources)), TowerStore(towers)
-        storage.check_output_folder(out)
+        folder = report_folder("benchmark", out)
         for name in (*["LE_CORR"] * options.corrected, *["WS"] * bool(options.wind)):
             if name not in store.variables:
                 source = "It needs NETRAD and G, or the network's own. " * (name == "LE_CORR")
@@ -54,7 +58,7 @@ class _Study:
         benchmarks = list(hierarchy(store, out, options))
         if not land_models and not any(one.config for one in benchmarks):
             raise UserError(f"No benchmark can be run on {towers}: {listing((one.skipped for one in benchmarks), 3)}.")
-        return cls(store, options, benchmarks, paths, land_models)
+        return cls(store, options, benchmarks, paths, land_models, folder)
 
     @property
     def configs(self) -> dict[str, dict[str, Any]]:
@@ -82,13 +86,12 @@ def benchmark(
         log.warning("%s", caution)
     label = partial(storage.labelled, simulated=study.store.simulated)
     keys = ["model", "site", "flux", "metric"]
-    out.mkdir(parents=True, exist_ok=True)
-    with storage.lock(out / "metrics.csv"):
-        storage.write_table(out / "metrics.csv", label(tables.metrics[[*keys, "value"]]))
-        storage.write_table(out / "normalised.csv", label(report.normalised[[*keys, "dNMV", "iNMV"]]))
-        storage.write_table(out / "means.csv", label(tables.means))
-        write_page(out / "report.html", "Land models against benchmarks", report.sections())
-    log.info("The report is %s", out / "report.html")
+    with study.folder.writing() as draft:
+        storage.write_table(draft / "metrics.csv", label(tables.metrics[[*keys, "value"]]))
+        storage.write_table(draft / "normalised.csv", label(report.normalised[[*keys, "dNMV", "iNMV"]]))
+        storage.write_table(draft / "means.csv", label(tables.means))
+        write_page(draft / PAGE, "Land models against benchmarks", report.sections())
+    log.info("The report is %s", out / PAGE)
     return label(report.overview())
 
 
@@ -106,12 +109,22 @@ def submit_benchmark(
     """Submit each benchmark as `submit_train` does, then a job that scores them; return the sbatch commands."""
     out = storage.as_path(out).absolute()
     study = _Study.plan(towers, out, outputs, [*configs, options])
+    folder = _job_config_folder(out, configs)
     slurm: dict[str, Any] = {"sbatch": sbatch, "at_once": at_once, "dry_run": dry_run}
     lines = [line for config in study.configs.values() for line in submit.submit_train(config, **slurm)]
-    config = out / "slurm" / "benchmark.yaml"
     if not dry_run:
-        storage.write_text(config, settings.to_yaml(study.options.model_dump(mode="json")))
-    arguments = [f"--towers={study.store.path.absolute()}", f"--out={out}", f"--config={config}"]
+        with folder.writing() as draft:
+            storage.write_text(draft / _JOB_CONFIG, settings.to_yaml(study.options.model_dump(mode="json")))
+    arguments = [f"--towers={study.store.path.absolute()}", f"--out={out}", f"--config={out / _JOB_CONFIG}"]
     arguments += [str(path.absolute()) for path in study.outputs]
     runs = [Path(config["run"]) for config in study.configs.values()]
-    return lines + submit.submit_after(runs, out / "report.html", "benchmark", arguments, sbatch, wait, dry_run)
+    return lines + submit.submit_after(runs, out / PAGE, "benchmark", arguments, sbatch, wait, dry_run)
+
+
+def _job_config_folder(out: Path, configs: Sequence[settings.Source]) -> OutputFolder:
+    """Where the scoring job's settings go. A version without records wrote every setting, as no person would."""
+    file = out / _JOB_CONFIG
+    lines = file.read_text(encoding="utf-8", errors="replace").splitlines() if file.is_file() else []
+    has_every_setting = {line.partition(":")[0] for line in lines} >= set(BenchmarkSettings.model_fields)
+    inputs = [storage.as_path(config) for config in configs if isinstance(config, str | Path)]
+    return OutputFolder(out, "submit benchmark", [_JOB_CONFIG], inputs, [_JOB_CONFIG] if has_every_setting else [])
