@@ -181,11 +181,11 @@ def _imported_as(name: str, node: ast.Import | ast.ImportFrom, module: ModuleSpe
 
 
 def _defining(name: str, node: ast.AST) -> Sequence[ast.AST]:
-    """If this statement defines `name`: a class's bases, an assignment's value, or the body of a function."""
+    """If this statement defines `name`: a class's bases, an assignment's value, or what a function returns."""
     if isinstance(node, ast.ClassDef) and node.name == name:
         return node.bases
     if isinstance(node, ast.FunctionDef) and node.name == name:
-        return node.body
+        return [one for one in ast.walk(node) if isinstance(one, ast.Return)]
     if isinstance(node, ast.Assign) and name in map(ast.unparse, node.targets):
         return [node.value]
     return []
