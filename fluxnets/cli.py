@@ -147,8 +147,9 @@ def forcing(
     period: Period = None,
     shard: str = "0/1",
     workers: int | None = None,
+    replace: bool = False,
 ) -> None:
-    """Read ERA5, land cover and gridded covariates into a forcing store.
+    """Read ERA5, land cover and gridded covariates into a forcing store, or extend, check or repair one.
 
     Parameters
     ----------
@@ -162,8 +163,12 @@ def forcing(
         I/N: do the I-th of N shares of the work, counted from 0.
     workers
         Processes, of up to 2 GB each. By default one per core, at most 8.
+    replace
+        Drop what the store holds, and build it from these files alone.
     """
-    fluxnets.build_forcing(paths, out, step=step, region=region, period=period, shard=shard, workers=workers)
+    fluxnets.build_forcing(
+        paths, out, step=step, region=region, period=period, shard=shard, workers=workers, replace=replace
+    )
 
 
 @Parameter(name="*")

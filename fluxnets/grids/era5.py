@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from fluxnets.grids.fields import Field, screen
 from fluxnets.grids.geometry import Grid
 from fluxnets.grids.groups import BLOCK_VALUES, Blocks, Group, attributes, chunks_for
 from fluxnets.grids.pieces import Piece, common_grid
+from fluxnets.grids.stored import Stored
 from fluxnets.reanalysis import ACCUMULATIONS, INSTANTS, RECIPES, Recipe
 
 log = logging.getLogger(__name__)
+_UNDONE = ", running total undone"
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,17 @@ class _Hours:
                 _require_daylight(values, first, grid, str(self.fields[recipe.inputs[0]]))
             yield recipe.name, reanalysis.between_stamps(values, instant=True) if recipe.instant else values
 
+    def stamps(self, hour: int, grid: Grid) -> Blocks:
+        """Each of ERA5's variables at one stamp."""
+        for source, field in self.fields.items():
+            yield source, field.read(hour, hour + 1, grid)[0]
 
-def met_group(pieces: Mapping[str, Sequence[Piece]], extent: Extent) -> Group:
-    """The hourly `met` group from the pieces of ERA5's variables: every hour between the first and last stamp."""
+
+def met_group(pieces: Mapping[str, Sequence[Piece]], extent: Extent, stored: Stored | None = None) -> Group:
+    """The hourly `met` group from the pieces of ERA5's variables: every hour between the first and last stamp.
+
+    Files that begin just after a `stored` record also give the hour from its last stamp.
+    """
     recipes = reanalysis.recipes_for(pieces)
     used = [source for source in pieces if any(source in recipe.inputs for recipe in recipes.values())]
     for source in set(pieces) - set(used):
@@ -61,22 +71,47 @@ def met_group(pieces: Mapping[str, Sequence[Piece]], extent: Extent) -> Group:
     fields = {source: Field(pieces[source], reanalysis.NAMES[source], "1h") for source in used}
     for field in fields.values():
         reanalysis.require_hourly(field.indices, str(field))
-    held = range(min(f.indices[0] for f in fields.values()), max(f.indices[-1] for f in fields.values()))
     label = str(fields[used[0]])
-    grid, hours = extent.cells(whole, Grid.around, label), extent.intervals(held, "1h", label)
+    grid = extent.cells(whole, Grid.around, label)
+    joined = _joined(fields, grid, stored)
+    held = range(min(f.indices[0] for f in joined.values()), max(f.indices[-1] for f in joined.values()))
+    hours = extent.intervals(held, "1h", label)
+    if stored and stored.hours and hours.start - 1 == stored.hours.stop >= held.start:
+        hours = range(stored.hours.stop, hours.stop)  # a period that begins with the next day means no gap
     for source, field in fields.items():
-        field.require(hours.start + (source not in INSTANTS), hours.stop + 1)
+        joined[source].require(hours.start + (source not in INSTANTS), hours.stop + 1)
         _require_values(field, hours)
-    running = frozenset(s for s in fields if s in ACCUMULATIONS and _is_running_total(fields[s], hours.start))
+    running = frozenset(
+        source
+        for source in fields.keys() & ACCUMULATIONS
+        if _was_running_total(source, stored) or _is_running_total(fields[source], hours.start)
+    )
     if running:
         log.info("Daily running totals, as in ERA5-Land, become hourly amounts: %s", ", ".join(sorted(running)))
 
     arrays = {}
     for name, recipe in recipes.items():
-        undone = ", running total undone" if running.intersection(recipe.inputs) else ""
+        undone = _UNDONE if running.intersection(recipe.inputs) else ""
         arrays[name] = attributes(name, ", ".join(recipe.inputs) + undone)
-    read, grain = _Hours(list(recipes.values()), fields, running), max(field.grain for field in fields.values())
-    return Group("met", grid, arrays, read, chunks_for("1h", grid), "1h", hours, grain=grain)
+    read, grain = _Hours(list(recipes.values()), joined, running), max(field.grain for field in fields.values())
+    seam = partial(read.stamps, hours.stop, grid)
+    return Group("met", grid, arrays, read, chunks_for("1h", grid), "1h", hours, grain=grain, hours=hours, seam=seam)
+
+
+def _joined(fields: Mapping[str, Field], grid: Grid, stored: Stored | None) -> Mapping[str, Field]:
+    """`fields`, with the store's last stamp before each that begins an hour after it."""
+    seam = stored.seam if stored else None
+    if seam is None:
+        return fields
+    following = [source for source, field in fields.items() if field.indices[0] == seam.hours.stop + 1]
+    if not all(seam.has(source, grid) for source in following):
+        return fields
+    return {**fields, **{source: fields[source].preceded_by(partial(seam.read, source)) for source in following}}
+
+
+def _was_running_total(source: str, stored: Stored | None) -> bool:
+    """What a store has found out holds for later files, which may be too short or too dry to tell."""
+    return bool(stored and any(array.attrs.get("source") == source + _UNDONE for array in stored.arrays.values()))
 
 
 def _require_values(field: Field, hours: range) -> None:

@@ -1,6 +1,7 @@
 """One variable joined across its files, in the store's unit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 
 import numpy as np
 
@@ -22,11 +23,18 @@ class Field:
         self.grid, self.grain = common_grid(pieces), max(piece.grain for piece in pieces)
         self._indices = [_number(piece, step) for piece in pieces]
         self.indices = np.unique(np.concatenate(self._indices))
+        self._read_first: Callable[[Grid], np.ndarray] | None = None
         for piece in pieces:
             units.conversion(name, piece.units, timeaxis.HOURS[step], str(piece))
 
     def __str__(self) -> str:
         return f"'{self.pieces[0].name}' in {listing((piece.file for piece in self.pieces), 3)}"
+
+    def preceded_by(self, read: Callable[[Grid], np.ndarray]) -> "Field":
+        """The field with one more interval at its start, whose `(lat, lon)` values come from `read`."""
+        longer = copy(self)
+        longer.indices, longer._read_first = np.insert(self.indices, 0, self.indices[0] - 1), read
+        return longer
 
     def require(self, first: int, stop: int) -> None:
         """Refuse the field unless its files have every interval from `first` to `stop - 1`."""
@@ -45,6 +53,8 @@ class Field:
         """Intervals `first` to `stop - 1` as float32 `(time, lat, lon)`, NaN where no file has them."""
         out = np.full((stop - first, *grid.shape), np.nan, np.float32)
         hours = np.diff(timeaxis.to_hours(timeaxis.edges(first, stop, self.step)))
+        if self._read_first and first <= self.indices[0] < stop:
+            out[self.indices[0] - first] = self._read_first(grid)
         holders: dict[int, Piece] = {}
         for piece, indices in zip(self.pieces, self._indices, strict=True):
             steps = np.flatnonzero((indices >= first) & (indices < stop))

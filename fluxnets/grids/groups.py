@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,18 @@ from fluxnets.variables import describe
 log = logging.getLogger(__name__)
 BLOCK_VALUES = 26_000_000  # of one variable in memory: a MODIS field, or 25 hours of ERA5's globe
 Blocks = Iterator[tuple[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How a group's files meet what a store holds of it already. The default is for a group that is new."""
+
+    given: range | None = None
+    """The intervals that the files have, if not all."""
+    kept: Mapping[str, int] = field(default_factory=dict)
+    """For each array in the store, the number of its steps that stay."""
+    compared: range = range(0)
+    """The given intervals that must agree with the stored ones."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,33 @@ class Group:
     """The number of source steps behind each step."""
     gappy: bool = False
     """Whether long gaps are filled from the seasonal cycle."""
+    hours: range | None = None
+    """The hours behind meteorology that comes from hourly files."""
+    seam: Callable[[], Blocks] | None = None
+    """Yields by name the `(lat, lon)` fields that are needed to go on from the last of `hours`."""
+    overlap: Overlap = field(default_factory=Overlap)
+
+    @property
+    def given(self) -> range:
+        """The intervals that the files have."""
+        return self.intervals if self.overlap.given is None else self.overlap.given
+
+    def kept(self, array: str) -> int:
+        """The number of an array's steps that are in the store already, and stay."""
+        return self.overlap.kept.get(array, 0)
+
+    @property
+    def adds_times(self) -> bool:
+        """Whether arrays that are in the store already get later steps."""
+        return any(kept < len(self.intervals) for kept in self.overlap.kept.values())
+
+    @property
+    def adds_data(self) -> bool:
+        return any(self.kept(array) < len(self.intervals) for array in self.arrays)
+
+    def tiles(self) -> list[tuple[slice, slice]]:
+        """The rows and columns of each chunk."""
+        return list(product(cuts(self.grid.shape[0], self.chunks[1]), cuts(self.grid.shape[1], self.chunks[2])))
 
     @property
     def size(self) -> int:
@@ -58,8 +98,20 @@ class Group:
         text = f"{self.name}: {', '.join(self.arrays)} on {self.grid}"
         if self.step is None:
             return text
-        start, end = timeaxis.start_of(np.array([self.intervals.start, self.intervals.stop]), self.step).astype("M8[m]")
-        return f"{text}; {len(self.intervals)} steps of {self.step} from {start} to {end} UTC"
+        return f"{text}; {len(self.intervals)} steps of {self.step} {period_text(self.intervals, self.step)}"
+
+
+def period_text(intervals: range, step: str | None) -> str:
+    """'from ... to ... UTC', or nothing for what has no time."""
+    if step is None:
+        return ""
+    start, end = timeaxis.start_of(np.array([intervals.start, intervals.stop]), step).astype("M8[m]")
+    return f"from {start} to {end} UTC"
+
+
+def common(one: range, other: range) -> range:
+    """The intervals that are in both."""
+    return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
 def cuts(total: int, size: int) -> list[slice]:

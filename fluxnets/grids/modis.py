@@ -15,6 +15,7 @@ from fluxnets.grids.geometry import Grid
 from fluxnets.grids.groups import Blocks, Group, attributes, chunks_for, cut_to
 from fluxnets.grids.hdf4 import BANDS
 from fluxnets.grids.pieces import Piece, common_grid
+from fluxnets.grids.stored import StoredArray
 from fluxnets.variables import describe
 
 log = logging.getLogger(__name__)
@@ -42,15 +43,15 @@ def newest(pieces: Sequence[Piece]) -> list[Piece]:
     return [piece for piece in pieces if piece.file in kept]
 
 
-def modis_groups(pieces: Sequence[Piece], met: Group, region: Grid) -> list[Group]:
-    """A group for each product, around `region` and the period of `met`."""
+def modis_groups(pieces: Sequence[Piece], met: Group, region: Grid, stored: Mapping[str, StoredArray]) -> list[Group]:
+    """A group for each product, around `region` and the period of `met`. One that is `stored` keeps its grid."""
     products: dict[str, list[Piece]] = defaultdict(list)
     for piece in pieces:
         products[piece.product].append(piece)
-    return [_group(product, found, met, region) for product, found in sorted(products.items())]
+    return [_group(product, found, met, region, stored) for product, found in sorted(products.items())]
 
 
-def _group(product: str, pieces: Sequence[Piece], met: Group, region: Grid) -> Group:
+def _group(product: str, pieces: Sequence[Piece], met: Group, region: Grid, stored: Mapping[str, StoredArray]) -> Group:
     granules: dict[int, _Granule] = defaultdict(dict)
     for piece in pieces:
         assert piece.times is not None
@@ -68,8 +69,10 @@ def _group(product: str, pieces: Sequence[Piece], met: Group, region: Grid) -> G
             raise UserError(f"{next(iter(granule.values())).file} lacks {listing(lacking)}. Give whole granules.")
 
     source = f"{product} in {listing(dict.fromkeys(piece.file for piece in pieces), 1)}"
+    old = stored.get(next(iter(sources)))
+    region = old.grid if old else region
     grid = cut_to(common_grid([granule[min(needed)] for granule in granules.values()]), region, Grid.around, source)
-    days = period_around(met, np.array(sorted(granules)), "1D", _MARGIN_DAYS, source)
+    days = period_around(met, np.array(sorted(granules)), "1D", _MARGIN_DAYS, source, old)
     if absent := [timeaxis.start_of(day, "1D").astype("M8[D]") for day in days if day not in granules]:
         log.warning("%s has no granule for %d days, which count as gaps: %s", product, len(absent), listing(absent, 3))
     arrays = {name: attributes(name, text) for name, text in sources.items()}

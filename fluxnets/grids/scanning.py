@@ -34,7 +34,8 @@ def _scan(file: File, cache: Path) -> list[Piece]:
 
 def _once(file: File, cache: Path, make: Callable[[Path], None]) -> Path:
     path = cache / storage.fingerprint(file.identity())
-    with storage.lock(path):
+    # The lock lies outside the cache, which a shard that completes the store removes.
+    with storage.lock(cache.parent.with_name(f"{cache.parent.name}.{cache.name}.{path.name}")):
         if not path.exists():
             with storage.atomic(path) as draft:
                 make(draft)

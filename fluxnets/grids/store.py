@@ -14,6 +14,7 @@ from fluxnets.grids.layer import Buffer, HeldLayer, Layer
 from fluxnets.variables import IGBP, NOT_LAND, REANALYSIS_SUFFIX, UNCLASSIFIED, describe
 
 FILLED_SUFFIX = "_filled"
+OBSERVED_SUFFIX = "_observed"
 
 
 class ForcingStore:
@@ -34,7 +35,8 @@ class ForcingStore:
             first = int(timeaxis.index_of(dataset["time"].values[0], step)) if step else 0
             lat, lon = (dataset[axis].values.astype(float) for axis in ("lat", "lon"))
             for variable, array in group.arrays():
-                if dataset[variable].dims[-2:] == ("lat", "lon"):
+                is_flag = variable.endswith(OBSERVED_SUFFIX) and array.dtype == np.uint8
+                if dataset[variable].dims[-2:] == ("lat", "lon") and not is_flag:
                     self.layers[variable] = Layer(array, lat, lon, step if array.ndim == 3 else None, first)
                     if name == "met":
                         self.met = self.layers[variable]

@@ -1,43 +1,39 @@
 """Writing a forcing store as idempotent tasks, each of which owns whole chunks and leaves a marker when done."""
 
-import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import xarray as xr
 import zarr
 
-from fluxnets import storage, timeaxis
-from fluxnets.grids import rechunking, seasons
-from fluxnets.grids.groups import BLOCK_VALUES, Group, cuts
-from fluxnets.grids.store import FILLED_SUFFIX
+from fluxnets import storage
+from fluxnets.checked import RecordingStore
+from fluxnets.grids.draft import Draft
+from fluxnets.grids.groups import Group
 
 
-@dataclass(frozen=True)
-class Draft:
-    """An unfinished store. `locks` is a folder outside it."""
+@dataclass
+class Outcome:
+    """What a task's marker holds. Files are named by their paths within the store."""
 
-    path: Path
-    fingerprint: str
-    locks: Path
-
-    @property
-    def notes(self) -> Path:
-        """The folder of markers and scratch data, which goes when the store is complete or begun anew."""
-        return self.path / f".writing-{self.fingerprint}"
-
-    def array(self, group: Group, name: str, suffix: str = "") -> zarr.Array:
-        path = self.path / group.folder(name) / (name + suffix)
-        return zarr.open_array(path, mode="r+", zarr_format=storage.ZARR_FORMAT)
+    written: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The entries of the files that it wrote into the draft."""
+    counts: dict[str, int] = field(default_factory=Counter)
+    """Each array's missing or filled values."""
+    measured: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The entries of the files that it found in a base without a record."""
+    restored: list[str] = field(default_factory=list)
+    """The written files that should be just as the base's record has them."""
+    unrepaired: dict[str, str] = field(default_factory=dict)
+    """Damaged files of the base, each with the data that its repair needs."""
+    state: str = ""
+    """The sizes and dates of the base's files when they were checked, as a fingerprint."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """One chunk's length of one group, over its whole grid."""
+    """The work on one `part` of a group."""
 
     draft: Draft
     group: Group
@@ -45,121 +41,68 @@ class Task:
 
     @property
     def marker(self) -> Path:
-        return self.draft.notes / f"{type(self).__name__}_{self.group.name}_{self.part.start}-{self.part.stop}"
+        array = next(iter(self.group.arrays)).replace(".", "_")
+        return self.draft.notes / f"{type(self).__name__}_{array}_{self.part.start}-{self.part.stop}"
 
     @property
     def is_due(self) -> bool:
         return not self.marker.exists() and self.draft.notes.exists()
 
     @property
-    def effort(self) -> float:
-        """About how many values the task handles."""
-        group = self.group
-        return (
-            group.size / len(group.intervals) * len(group.intervals[self.part]) * group.source_steps * len(group.arrays)
-        )
-
-    def run(self) -> None:
-        """Do the work unless another process has, then leave a marker that holds its counts."""
-        with storage.lock(self.draft.locks / self.marker.name):
-            if self.is_due:
-                storage.write_json(self.marker, self.work())
-
-    def work(self) -> Counter[str]:
-        targets = {name: self.draft.array(self.group, name) for name in self.group.arrays}
-        return rechunking.copy_window(self.group, self.part, targets, Path(f"{self.marker}.scratch"))
-
-
-class Filling(Task):
-    """The long gaps in one chunk's height of rows, over the whole record. It needs every window written."""
+    def outcome(self) -> Outcome:
+        return Outcome(**storage.read_json(self.marker))
 
     @property
     def effort(self) -> float:
-        return self.group.size * len(self.group.arrays) * (self.part.stop - self.part.start) / self.group.grid.shape[0]
+        """About how many values the task handles."""
+        raise NotImplementedError
 
-    def work(self) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        _, height, width = self.group.chunks
-        width *= max(1, BLOCK_VALUES // (len(self.group.intervals) * height * width))
-        for name in self.group.arrays:
-            for columns in cuts(self.group.grid.shape[1], width):
-                filled = self._fill(name, columns)
-                counts.update({name: -filled, name + FILLED_SUFFIX: filled})
-        return counts
+    def run(self) -> None:
+        """Do the work unless another process has, then leave a marker that holds its outcome."""
+        with storage.lock(self.draft.lock_of(self.marker.name)):
+            if self.is_due:
+                begun = self.marker.with_suffix(".begun")
+                begun.touch()
+                storage.write_json(self.marker, vars(self.work()))
+                with suppress(FileNotFoundError):  # another shard may have completed the store by now
+                    begun.unlink()
 
-    def _fill(self, name: str, columns: slice) -> int:
-        array, shares = self.draft.array(self.group, name), self.draft.array(self.group, name, FILLED_SUFFIX)
-        steps, share = array.shape[0], np.asarray(shares[self.part, columns])
-        # The tile's gaps are noted first, lest a second attempt take the first one's fills for observations.
-        note = Path(f"{self.marker}.{name}.{columns.start}.gaps")
-        if np.isnan(share).any():
-            values = np.ascontiguousarray(array[:, self.part, columns])
-            if note.exists():
-                np.putmask(values, np.unpackbits(np.fromfile(note, np.uint8), count=values.size).view(bool), np.nan)
-            gaps = np.packbits(np.isnan(values))
-            filled = seasons.fill_long_gaps(values.reshape(steps, -1), self.group.intervals.start)
-            if filled.any():
-                with storage.atomic(note) as draft:
-                    gaps.tofile(draft)
-                array[:, self.part, columns] = values
-            shares[self.part, columns] = share = filled.reshape(share.shape) / steps
-        note.unlink(missing_ok=True)
-        return int(np.rint(share * steps).sum(dtype=np.int64))
+    def work(self) -> Outcome:
+        raise NotImplementedError
 
 
-def list_tasks(draft: Draft, groups: Sequence[Group]) -> tuple[list[Task], list[Task]]:
-    """The windows that make up the store, and the filling that follows, in an order that depends on `groups` alone.
+class Chunks:
+    """Reads and writes single chunks of a group's arrays in a draft, and keeps the entries of those it writes.
 
-    Each group's first window leads, so that a fault in any source shows early.
+    A chunk is given as a slice for each of its array's dimensions.
     """
-    windows = [Task(draft, group, part) for group in groups for part in cuts(len(group.intervals), group.chunks[0])]
-    gappy = [group for group in groups if group.gappy]
-    fillings: list[Task] = [Filling(draft, g, rows) for g in gappy for rows in cuts(g.grid.shape[0], g.chunks[1])]
-    return sorted(windows, key=lambda task: task.part.start > 0), fillings
 
+    def __init__(self, draft: Draft, group: Group) -> None:
+        self._draft, self._group = draft, group
+        self._store = RecordingStore(draft.path)
+        self._arrays: dict[str, zarr.Array] = {}
+        self._base_arrays: dict[str, zarr.Array] = {}
+        self.written = self._store.written
 
-def create(draft: Draft, groups: Sequence[Group], attrs: Mapping[str, Any]) -> None:
-    """Put an incomplete store in place, with its coordinates and empty arrays."""
-    with storage.atomic(draft.path) as path:
-        zarr.create_group(path, zarr_format=storage.ZARR_FORMAT, attributes={**attrs, "complete": 0})
-        for group in groups:
-            frame = _coordinates(group).assign_attrs(storage.stamp("forcing", simulated=attrs["simulated"]))
-            sizes = {dim: frame.sizes[dim] for dim in ("time", "lat", "lon") if dim in frame.dims}
-            chunks = dict(zip(("time", "lat", "lon"), group.chunks, strict=True))
-            empty = np.nan if group.dtype == "float32" else None  # xarray would mask a class code
-            for name, described in group.arrays.items():
-                if not (folder := path / group.folder(name)).exists():
-                    frame.to_zarr(folder, zarr_format=storage.ZARR_FORMAT, consolidated=False)
-                parent = zarr.open_group(folder, mode="r+")
-                storage.create_array(parent, name, sizes, chunks, described, group.dtype, empty)
-                if group.gappy:
-                    share = {"long_name": f"share of days on which {name} is its seasonal cycle", "units": "1"}
-                    flat = {dim: sizes[dim] for dim in ("lat", "lon")}
-                    storage.create_array(parent, name + FILLED_SUFFIX, flat, chunks, share)
-        storage.consolidate(path)
-        (path / draft.notes.name).mkdir()
+    def file(self, name: str, suffix: str, chunk: tuple[slice, ...]) -> str:
+        """The path of a chunk within the store."""
+        sizes = self._group.chunks[-len(chunk) :]
+        numbers = [str(part.start // size) for part, size in zip(chunk, sizes, strict=True)]
+        return "/".join([self._group.folder(name), name + suffix, *numbers])
 
+    def is_drafted(self, name: str, suffix: str, chunk: tuple[slice, ...]) -> bool:
+        return (self._draft.path / self.file(name, suffix, chunk)).exists()
 
-def finish(draft: Draft, tasks: Sequence[Task]) -> Counter[str]:
-    """Mark the store complete, which takes every task's marker. Returns the numbers of missing and filled values."""
-    counts: Counter[str] = Counter()
-    for task in tasks:
-        counts.update(storage.read_json(task.marker))
-    zarr.open_group(draft.path, mode="r+", use_consolidated=False).attrs["complete"] = 1
-    storage.consolidate(draft.path)
-    shutil.rmtree(draft.notes.rename(draft.path / ".written"))  # in one step, so that no task ever seems undone
-    return counts
+    def array(self, name: str, suffix: str = "", *, even_if_empty: bool = False) -> zarr.Array:
+        """The draft's array. Zarr leaves out a chunk without values, so one that replaces another must be forced."""
+        within = f"{self._group.folder(name)}/{name}{suffix}"
+        if within not in self._arrays:
+            self._arrays[within] = zarr.open_array(self._store, path=within, mode="r+", zarr_format=storage.ZARR_FORMAT)
+        return self._arrays[within].with_config({"write_empty_chunks": even_if_empty})
 
-
-def _coordinates(group: Group) -> xr.Dataset:
-    frame = xr.Dataset(
-        coords={
-            "lat": ("lat", group.grid.lat, {"standard_name": "latitude", "units": "degrees_north"}),
-            "lon": ("lon", group.grid.lon, {"standard_name": "longitude", "units": "degrees_east"}),
-        }
-    )
-    if group.step is None:
-        return frame
-    starts = timeaxis.start_of(np.asarray(group.intervals), group.step)
-    time = ("time", starts, {"standard_name": "time", "long_name": "start of the interval, UTC"})
-    return frame.assign_coords(time=time).assign_attrs(step=group.step)
+    def base_array(self, name: str, suffix: str = "") -> zarr.Array:
+        """The array as the base has it."""
+        assert self._draft.base
+        if name + suffix not in self._base_arrays:
+            self._base_arrays[name + suffix] = self._draft.base.array(name + suffix)
+        return self._base_arrays[name + suffix]

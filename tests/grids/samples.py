@@ -1,8 +1,13 @@
 """Small gridded files whose values tell where and when they are."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
+
+from fluxnets import contents, storage
 
 UNITS = {"t2m": "K", "d2m": "K", "ssrd": "J m**-2", "tp": "m"}
 
@@ -37,3 +42,30 @@ def save(folder, *datasets, **options):
 
 def load(store, group="met"):
     return xr.open_zarr(store, group=group, chunks=None).load()
+
+
+def assert_same_stores(found, expected):
+    """Every group is the same, and the record of `found` lists just what is there."""
+    groups = [sorted(name for name, _ in zarr.open_group(store, mode="r").groups()) for store in (found, expected)]
+    assert groups[0] == groups[1]
+    for group in groups[0]:
+        xr.testing.assert_identical(load(found, group), load(expected, group))
+    assert contents.read(found).damaged() == contents.foreign(found) == []
+
+
+def dates_of_chunks(store):
+    """When each file of data was written, by its path within the store."""
+    files = [file for file in contents.ours(store) if file[-1].isdigit() and "/time/" not in file]
+    return {file: (store / file).stat().st_mtime_ns for file in files}
+
+
+def rewritten(store, before):
+    return sorted(file for file, date in before.items() if (store / file).stat().st_mtime_ns != date)
+
+
+def drop_record(store):
+    """Make a store like those from before there were records."""
+    for folder in [*store.glob(".fluxnets*"), *store.glob("*/*_observed")]:
+        shutil.rmtree(folder)
+    storage.consolidate(store)
+    return store

@@ -1,3 +1,5 @@
+import fcntl
+import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -6,8 +8,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from fluxnets import contents
 from fluxnets.errors import UserError
-from fluxnets.grids import groups, writing
+from fluxnets.grids import groups, windows, writing
 from fluxnets.grids.forcing import build_forcing
 from fluxnets.grids.pieces import Piece
 from fluxnets.grids.store import ForcingStore
@@ -55,8 +58,8 @@ def test_shards_finish_in_any_order_and_their_number_may_change(tmp_path, runs):
 def test_the_last_shard_replaces_an_earlier_store(tmp_path):
     inputs, out = save(tmp_path / "in", era5(600, names=["t2m"])), tmp_path / "out"
     build_forcing(inputs, out, step="1D")
-    assert load(build_forcing(inputs, out, shard="1/2")).step == "1D"
-    assert load(build_forcing(inputs, out, shard="0/2")).step == "1h"
+    assert load(build_forcing(inputs, out, shard="1/2", replace=True)).step == "1D"
+    assert load(build_forcing(inputs, out, shard="0/2", replace=True)).step == "1h"
 
 
 SHARD = """
@@ -77,32 +80,36 @@ def test_simultaneous_shards_of_a_zip_survive_a_kill(tmp_path):
     met = load(build_forcing(archive, tmp_path / "out", shard="0/2"))
     assert xr.open_zarr(tmp_path / "out").complete == 1
     np.testing.assert_allclose(met.TA, expected(met), atol=1e-4)
-    assert not list((tmp_path / "out").glob(".writ*"))
+    assert not list((tmp_path / "out").glob(".*writing*"))
 
 
 def test_other_inputs_cannot_take_over_a_store_that_is_being_written(tmp_path, monkeypatch):
-    inputs, out, work = save(tmp_path / "in", era5(names=["t2m"])), tmp_path / "out", writing.Task.work
+    inputs, out, work = save(tmp_path / "in", era5(names=["t2m"])), tmp_path / "out", windows.Window.work
 
     def intruded(task):
         with pytest.raises(UserError, match="is being written"):
             build_forcing(inputs, out, step="1D")
         return work(task)
 
-    monkeypatch.setattr(writing.Task, "work", intruded)
+    monkeypatch.setattr(windows.Window, "work", intruded)
     assert load(build_forcing(inputs, out)).step == "1h"
 
 
-def test_the_same_inputs_are_skipped_and_changed_ones_replace_the_store(tmp_path, runs):
+def test_the_same_inputs_are_skipped_and_changed_ones_replace_the_store_if_asked(tmp_path, monkeypatch):
     data = era5(names=["t2m"])
     inputs = save(tmp_path / "in", data)
     (inputs / "README.txt").write_text("notes")
     out = inputs / "forcing.zarr"
     before = load(build_forcing(inputs, out))
-    build_forcing(inputs, out)
-    assert len(runs) == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(Piece, "read", lambda piece, steps, grid, read=Piece.read: read(piece, steps[:1], grid))
+        build_forcing(inputs, out)  # which would fail if it read more than single stamps
     (data + 1).to_netcdf(inputs / "part0.nc")
-    np.testing.assert_allclose(load(build_forcing(inputs, out)).TA, before.TA + 1, atol=1e-4)
-    assert load(build_forcing(inputs, out, step="1D")).sizes["time"] == 2
+    with pytest.raises(UserError, match=r"TA differs from the stored one at 2020-01-01T00.*--replace"):
+        build_forcing(inputs, out)
+    xr.testing.assert_identical(load(out), before)
+    np.testing.assert_allclose(load(build_forcing(inputs, out, replace=True)).TA, before.TA + 1, atol=1e-4)
+    assert load(build_forcing(inputs, out, step="1D", replace=True)).sizes["time"] == 2
 
 
 def test_a_late_fault_in_new_inputs_leaves_the_old_store_whole(tmp_path):
@@ -110,7 +117,7 @@ def test_a_late_fault_in_new_inputs_leaves_the_old_store_whole(tmp_path):
     before, bad = load(out), era5(600, names=["t2m"])
     bad["t2m"][500:] = -9999
     with pytest.raises(UserError, match="impossible values"):
-        build_forcing(save(tmp_path / "bad", bad), out)
+        build_forcing(save(tmp_path / "bad", bad), out, replace=True)
     xr.testing.assert_identical(load(out), before)
     assert xr.open_zarr(out).complete == 1
 
@@ -120,3 +127,55 @@ def test_an_output_that_holds_something_else_is_kept(tmp_path):
     with pytest.raises(UserError, match="is not a fluxnets forcing store"):
         build_forcing(inputs, inputs)
     assert [file.name for file in inputs.iterdir()] == ["part0.nc"]
+
+
+def test_a_users_files_and_the_inputs_survive_in_the_stores_folder(tmp_path):
+    out = build_forcing(save(tmp_path / "first", era5(names=["t2m"])), tmp_path / "out")
+    inputs = save(out / "downloads", era5(100, names=["t2m"]))
+    (out / "met" / "notes.txt").write_text("mine")
+    for options in ({}, {"step": "1D", "replace": True}):
+        assert load(build_forcing(inputs, out, **options)).sizes["time"] == (4 if options else 99)
+        assert contents.foreign(out) == ["downloads", "met/notes.txt"]
+        assert (inputs / "part0.nc").exists()
+
+
+def test_an_unfinished_store_is_not_dropped_for_other_files_nor_with_a_users(tmp_path):
+    inputs, out = save(tmp_path / "in", era5(600, names=["t2m"])), tmp_path / "out"
+    build_forcing(inputs, out, shard="0/2")
+    wrong = era5(names=["t2m"])
+    wrong["t2m"][:] = -9999
+    with pytest.raises(UserError, match=f"is unfinished.*--replace.*fluxnets forcing {inputs} "):
+        build_forcing(save(tmp_path / "later", era5(start="2021", names=["t2m"])), out)
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(UserError, match="impossible values"):
+        build_forcing(save(tmp_path / "bad", wrong), out, replace=True)
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def run_shard(flock_works, inputs, out, shard):
+    def flock(*_):
+        if not flock_works:
+            raise OSError(524, "Unknown error 524")
+
+    fcntl.flock = flock
+    build_forcing(inputs, out, shard=shard)
+
+
+@pytest.mark.parametrize("flock_works", [True, False], ids=["flock is local", "flock is unsupported"])
+def test_four_shards_build_and_extend_a_store_without_flock(tmp_path, flock_works):
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload([__name__])
+    data, out = era5(3000, names=["t2m"]), tmp_path / "stores" / "out"
+    for name, hours in (("first", slice(1500)), ("later", slice(1500, None))):
+        archive = shutil.make_archive(tmp_path / name, "zip", save(tmp_path / name, data.isel(time=hours)))
+        shards = [processes.Process(target=run_shard, args=(flock_works, archive, out, f"{i}/4")) for i in range(4)]
+        for shard in shards:
+            shard.start()
+        for shard in shards:
+            shard.join()
+        assert [shard.exitcode for shard in shards] == [0] * 4
+    met = load(out)
+    assert met.sizes["time"] == 2999
+    np.testing.assert_allclose(met.TA, expected(met), atol=1e-4)
+    assert contents.read(out).damaged() == contents.foreign(out) == []
+    assert list(out.parent.iterdir()) == [out]
