@@ -16,13 +16,24 @@ from fluxnets.variables import REANALYSIS_SUFFIX, VARIABLES, describe
 _MAIN_DRIVERS = ("TA", "VPD", "SW_IN", "P", "NETRAD")
 
 
-def assemble(readings: list[Reading], step: Step, period: tuple[int, int] | None = None) -> Record | None:
-    """The site's record; None if the readings hold only covariates, and nothing within a stored tower's `period`."""
+def assemble(
+    readings: list[Reading],
+    step: Step,
+    period: tuple[int, int] | None = None,
+    stored_period: tuple[int, int] | None = None,
+) -> Record | None:
+    """The site's record; None if the readings hold only covariates, and nothing within a stored tower's `period`.
+
+    Where new fluxes are to join those of a `stored_period`, covariates are kept for both.
+    """
     towers = _tower_readings(readings, step)
     spans = [period] if period else [resample.covering(one.first, one.stop, one.step, step) for one in towers]
     if not spans:
         return None
     first, stop = min(span[0] for span in spans), max(span[1] for span in spans)
+    own_period = first, stop
+    if stored_period:
+        first, stop = min(first, stored_period[0]), max(stop, stored_period[1])
     notes = list(dict.fromkeys(note for reading in readings for note in reading.notes))
 
     def order(reading: Reading) -> tuple[float, ...]:
@@ -68,7 +79,7 @@ def assemble(readings: list[Reading], step: Step, period: tuple[int, int] | None
     if unused := [reading.file for reading in readings if has_flux(reading) and HOURS[reading.step] > HOURS[step]]:
         notes.append(f"fluxes coarser than {step} not used: {listing(unused)}")
     notes += [f"added to the stored site: {listing(merged)}"] if period else checks.remarks(merged)
-    record = Record(first, stop, merged, notes, "; ".join(filter(None, problems.values())))
+    record = Record(*own_period, merged, notes, "; ".join(filter(None, problems.values())))
     shares = {name: record.coverage(name) for name in _MAIN_DRIVERS if name in merged}
     if patchy := [f"{name} ({share:.0%})" for name, share in shares.items() if share < resample.GOOD_SHARE]:
         record.notes.append(f"low coverage: {listing(patchy)}")

@@ -10,18 +10,18 @@ from fluxnets.jit import compiled
 from fluxnets.towers.record import DERIVED_MARK, Series
 from fluxnets.variables import Flag
 
-_TERMS = ("NETRAD", "G", "LE", "H")
+TERMS = ("NETRAD", "G", "LE", "H")
 _FEWEST = 5
 
 
 def corrected(series: Mapping[str, Series]) -> dict[str, Series]:
     """`LE_CORR` and `H_CORR`, each with its raw flux's flags; nothing without all four terms at steps within a day."""
-    if not all(name in series and series[name].step == series["LE"].step for name in ("LE", *_TERMS)):
+    if not all(name in series and series[name].step == series["LE"].step for name in ("LE", *TERMS)):
         return {}
     step, first, stop = series["LE"].step, series["LE"].first, series["LE"].stop
     if not timeaxis.is_subdaily(step) or {"LE_CORR", "H_CORR"} <= series.keys():
         return {}
-    terms = {name: series[name].between(first, stop) for name in _TERMS}
+    terms = {name: series[name].between(first, stop) for name in TERMS}
     net, ground, latent, sensible = (
         np.where(term.flags <= (Flag.GOOD if name in ("LE", "H") else Flag.UNKNOWN), term.values, np.nan)
         for name, term in terms.items()

@@ -41,6 +41,11 @@ class File:
         return f"{self.name} in {self.parent.label}" if self.parent else self.name
 
     @property
+    def outermost(self) -> Path:
+        """The file on disk that it came in."""
+        return self.parent.outermost if self.parent else self.path
+
+    @property
     def is_sheet(self) -> bool:
         return self.name.startswith("sheet '")
 

@@ -51,6 +51,11 @@ class Series:
         values, flags, good = moved(self.values, np.nan), moved(self.flags, Flag.MISSING), moved(self.good, 0)
         return replace(self, first=first, values=values, flags=flags, good=good)
 
+    def without(self, where: np.ndarray) -> "Series":
+        """With gaps wherever `where` is true."""
+        values, flags = np.where(where, np.nan, self.values), np.where(where, np.uint8(Flag.MISSING), self.flags)
+        return replace(self, values=values, flags=flags, good=np.where(where, 0, self.good))
+
     def filled_from(self, other: "Series") -> "Series":
         """With the values of `other`, which has the same step, wherever this has none."""
         bounds = min(self.first, other.first), max(self.stop, other.stop)
@@ -129,6 +134,8 @@ class Record:
     series: dict[str, Series]
     notes: list[str]
     problem: str = ""
+    #: Stored arrays that no ingest made, such as the marks of `gapfill`: each one's first interval and content.
+    extras: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
 
     def coverage(self, name: str) -> float:
         """The share of the record in which a variable has values."""

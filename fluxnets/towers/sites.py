@@ -20,6 +20,7 @@ _SAME_PLACE = {"lat": 0.01, "lon": 0.01, "elevation": 100}  # tables round diffe
 _SIMULATED = {"1": 1, "TRUE": 1, "YES": 1, "0": 0, "FALSE": 0, "NO": 0}
 #: Where a fact may come from. For each field the first that has it wins.
 _ORIGINS = _OWN, _BADM, _LIST, _FILE = "site table", "BADM", "site list", "data file"
+_STORE = "the store"  # in the place of a file's name
 _PUBLISHED = ("lat", "lon", "elevation", "utc_offset", "igbp", "citation")
 _PRODUCT = "FLUXNET_PRODUCT_NAME"
 _WORTH_A_NOTE = {"lat": 0.05, "lon": 0.05, "utc_offset": 0}
@@ -104,6 +105,34 @@ class SiteTables:
                     facts = error
                 self._rows[self.spelling(name)].append((_OWN, table.file.label, facts))
 
+    def lists(self, site: str) -> bool:
+        return bool(self._rows.get(site))
+
+    def remember(self, site: str, stored: Facts, origins: dict[str, str], *, yields_to_data_files: bool) -> None:
+        """Add a stored site's facts. Each yields to a new one from the same kind of table, or from a better kind.
+
+        A fact whose origin is not in `origins` counts as the user's own. An estimated UTC offset is left out.
+        """
+        origins = {"citation": _FILE} | origins | {"utc_offset": stored.get("utc_offset_source", _OWN)}
+        for origin in _ORIGINS:
+            fields = [field for field in stored if origins.get(field, _OWN) == origin]
+            row = origin, _STORE, {field: stored[field] for field in fields if field not in columns.BOOKKEEPING}
+            if origin == _FILE and not yields_to_data_files:  # a covariate's position is not the tower's
+                self._rows[site].insert(0, row)
+            else:
+                self._rows[site].append(row)
+
+    def origins(self, site: str) -> dict[str, str]:
+        """For each of a site's facts, the best kind of table that gives it."""
+        origins: dict[str, str] = {}
+        for origin, _, facts in self._ranked(site):
+            if not isinstance(facts, UserError):
+                origins = {field: origin for field, value in facts.items() if value is not None} | origins
+        return origins
+
+    def _ranked(self, site: str) -> list[tuple[str, str, Facts | UserError]]:
+        return sorted(self._rows.get(site, []), key=lambda row: _ORIGINS.index(row[0]))
+
     def position(self, site: str) -> Facts:
         """As `facts`, but empty if they are at fault."""
         with suppress(UserError):
@@ -114,7 +143,7 @@ class SiteTables:
         """All that is known of a site whose data are in `files`, and notes; an error if that is too little."""
         known: Facts = {}
         notes = []
-        for origin, file, facts in sorted(self._rows.get(site, []), key=lambda row: _ORIGINS.index(row[0])):
+        for origin, file, facts in self._ranked(site):
             if isinstance(facts, UserError):
                 raise facts
             for field, value in facts.items():
@@ -122,8 +151,10 @@ class SiteTables:
                     continue
                 if field not in known:
                     known |= {field: value, "utc_offset_source": origin} if field == "utc_offset" else {field: value}
-                    if "\ufffd" in str(value):
+                    if "\ufffd" in str(value) and file != _STORE:
                         notes.append(f"{field} lost letters that are not UTF-8: save {file} as UTF-8 to keep them")
+                elif file == _STORE:
+                    continue  # a correction
                 elif origin == _OWN and not _agree(field, known[field], value):
                     raise UserError(
                         f"{site} is listed twice, with {field} {known[field]} and, in {file}, {value}. Keep one."

@@ -66,16 +66,22 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def survey(
-    paths: Sequence[Path], maps: Sequence[ColumnMap], scratch: Path, stored: Mapping[str, Facts] | None = None
+    paths: Sequence[Path],
+    maps: Sequence[ColumnMap],
+    scratch: Path,
+    stored: Mapping[str, Facts] | None = None,
+    *,
+    check_maps: bool = True,
 ) -> Survey:
     """Sort the files into site metadata, each site's sources, and the rest. Sources may refer to `scratch`.
 
-    Covariates also go to the sites that are `stored`.
+    Covariates also go to the sites that are `stored`. With `check_maps`, each column that a map names must exist.
     """
     surveyor = _Surveyor(paths, maps, scratch)
     surveyor.found.site_tables.names |= {site.upper(): site for site in stored or ()}
     surveyor.visit(files.find(paths))
-    surveyor.check_maps()
+    if check_maps:
+        surveyor.check_maps()
     return surveyor.assign(stored or {})
 
 

@@ -1,16 +1,28 @@
 """Reading a tower store. docs/formats.md describes the layout."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import zarr
 
 from fluxnets import storage, timeaxis
+from fluxnets.errors import Damaged
 from fluxnets.variables import REANALYSIS_SUFFIX, Flag
+
+
+@contextmanager
+def _naming_damage(site: str, array: str) -> Iterator[None]:
+    try:
+        yield
+    except Damaged as error:
+        raise Damaged(f"{array} of {site} cannot be read: {error}") from None
 
 
 class TowerStore:
@@ -28,6 +40,7 @@ class TowerStore:
                 storage.recover(self.path)
         self._group = storage.open_store(self.path, "towers")
         dataset = storage.open_dataset(self.path)
+        self.attrs: dict[str, Any] = dict(dataset.attrs)
         self.step = timeaxis.as_step(dataset.attrs["step"])
         self.simulated = bool(dataset.attrs["simulated"])
         self.first = int(timeaxis.index_of(dataset["time"].values[0], self.step))
@@ -38,6 +51,14 @@ class TowerStore:
         per_site = {name: variable.values for name, variable in dataset.variables.items() if variable.dims == ("site",)}
         #: One row per site, indexed by its name.
         self.sites = pd.DataFrame(per_site).astype({"site": object}).set_index("site")
+
+    def places(self) -> dict[str, dict[str, float]]:
+        """Each site's `lat` and `lon`."""
+        return {str(site): {"lat": row["lat"], "lon": row["lon"]} for site, row in self.sites.iterrows()}
+
+    def provenance(self, site: str) -> dict[str, dict[str, Any]]:
+        """What is known of each variable that was ingested for a site."""
+        return self._provenance[site]
 
     def record(self, site: str) -> tuple[int, int]:
         """The first interval of the tower's own record, and the one after its last."""
@@ -85,8 +106,34 @@ class TowerStore:
         low, high = max(first, self.first), min(stop, self.stop)
         if array in self._arrays and self._arrays[array].ndim == 2 and low < high:
             where = (self.sites.index.get_loc(site), slice(low - self.first, high - self.first))
-            out[low - first : high - first] = self._arrays[array][where]
+            with _naming_damage(site, array):
+                out[low - first : high - first] = self._arrays[array][where]
         return out
+
+    @cached_property
+    def time_series(self) -> dict[str, zarr.Array]:
+        """Every array of `(site, time)`, flags included."""
+        return {name: one for name, one in self._arrays.items() if one.attrs["_ARRAY_DIMENSIONS"] == ["site", "time"]}
+
+    @cached_property
+    def ingested(self) -> set[str]:
+        """The variables that were ingested for any site."""
+        return {name for variables in self._provenance.values() for name in variables}
+
+    def other_arrays(self) -> list[str]:
+        """The groups, and the arrays that are neither an axis, nor a time series, nor a value for each site."""
+        known = {"site", "time", *self.time_series, *self.sites.columns}
+        return [name for name, _ in self._group.members() if name not in known]
+
+    def row(self, site: str, array: str) -> np.ndarray:
+        """All that one of the `time_series` holds for a site, as it is stored."""
+        with _naming_damage(site, array):
+            return np.asarray(self._arrays[array][self.sites.index.get_loc(site)])
+
+    def site_of_chunk(self, file: str) -> str:
+        """The site whose values are in one of the store's files; empty for any other file."""
+        found = re.fullmatch(r"(.+)/(\d+)/\d+", file)
+        return str(self.sites.index[int(found[2])]) if found and found[1] in self.time_series else ""
 
     @cached_property
     def _arrays(self) -> dict[str, zarr.Array]:

@@ -47,8 +47,9 @@ class Downloads:
         self.column_map = self.out.with_name("map.yaml")
         self.column_map.write_text(text, encoding="utf-8")
 
-    def ingest(self, step="1h", paths=None):
-        return ingest(paths or self.folder, self.out, step=step, column_map=self.column_map).set_index("site")
+    def ingest(self, step="1h", paths=None, replace=None):
+        report = ingest(paths or self.folder, self.out, step=step, column_map=self.column_map, replace=replace)
+        return report.set_index("site")
 
     def open(self):
         return xr.open_zarr(self.out, chunks=None, mask_and_scale=False).load()

@@ -85,13 +85,20 @@ def test_running_again_reads_only_what_changed(both):
     assert site.lat == 40
 
 
-@pytest.mark.parametrize("columns", [{"LE": [5, 6]}, {"LE": [5], "H": 1}, {"LE": [5, "?"], "H": 1}])
-def test_a_stored_site_is_not_replaced_by_less(both, columns):
+@pytest.mark.parametrize(
+    ("columns", "status", "latent", "sensible"),
+    [
+        ({"LE": [5, 6]}, "kept", [5, 6], [8, 9]),
+        ({"LE": [5], "H": 1}, "kept", [5, 2], [1, 9]),
+        ({"LE": [5, "?"], "H": 1}, "refused", [1, 2], [8, 9]),
+    ],
+)
+def test_a_stored_site_is_not_replaced_by_less(both, columns, status, latent, sensible):
     both.ingest()
-    before = both.open()
     both.tower(freq="1h", **columns)
-    assert both.ingest().status["XX-Aaa"] == "refused"
-    xr.testing.assert_identical(both.open(), before)
+    assert both.ingest().status["XX-Aaa"] == status
+    site = both.open().sel(site="XX-Aaa")
+    assert_array_equal([site.LE[1:], site.H[1:]], [latent, sensible])
 
 
 def test_a_failed_write_leaves_the_store(both, monkeypatch):
