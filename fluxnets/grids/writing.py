@@ -1,5 +1,6 @@
 """Writing a forcing store as idempotent tasks, each of which owns whole chunks and leaves a marker when done."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,7 +33,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(ABC):
     """The work on one `part` of a group."""
 
     draft: Draft
@@ -53,9 +54,9 @@ class Task:
         return Outcome(**storage.read_json(self.marker))
 
     @property
+    @abstractmethod
     def effort(self) -> float:
         """About how many values the task handles."""
-        raise NotImplementedError
 
     def run(self) -> None:
         """Do the work unless another process has, then leave a marker that holds its outcome."""
@@ -67,8 +68,9 @@ class Task:
                 with suppress(FileNotFoundError):  # another shard may have completed the store by now
                     begun.unlink()
 
+    @abstractmethod
     def work(self) -> Outcome:
-        raise NotImplementedError
+        """Write the task's chunks into the draft. It may be killed, and called again."""
 
 
 class Chunks:

@@ -1,5 +1,3 @@
-import fcntl
-import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -152,28 +150,36 @@ def test_an_unfinished_store_is_not_dropped_for_other_files_nor_with_a_users(tmp
     assert (out / "notes.txt").read_text() == "mine"
 
 
-def run_shard(flock_works, inputs, out, shard):
-    def flock(*_):
-        if not flock_works:
-            raise OSError(524, "Unknown error 524")
+FOUR_SHARDS = """
+import fcntl, multiprocessing, sys
+how, out, *archives = sys.argv[1:]
 
-    fcntl.flock = flock
-    build_forcing(inputs, out, shard=shard)
+def flock(*_):
+    if how == "unsupported":
+        raise OSError(524, "Unknown error 524")
+
+fcntl.flock = flock
+from fluxnets.grids.forcing import build_forcing
+
+for archive in archives:
+    start = multiprocessing.get_context("fork").Process
+    shards = [start(target=build_forcing, args=(archive, out), kwargs={"shard": f"{i}/4"}) for i in range(4)]
+    for shard in shards:
+        shard.start()
+    for shard in shards:
+        shard.join()
+    assert [shard.exitcode for shard in shards] == [0] * 4
+"""
 
 
-@pytest.mark.parametrize("flock_works", [True, False], ids=["flock is local", "flock is unsupported"])
-def test_four_shards_build_and_extend_a_store_without_flock(tmp_path, flock_works):
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([__name__])
+@pytest.mark.parametrize("flock", ["without effect", "unsupported"])
+def test_four_shards_build_and_extend_a_store_without_flock(tmp_path, flock):
     data, out = era5(3000, names=["t2m"]), tmp_path / "stores" / "out"
-    for name, hours in (("first", slice(1500)), ("later", slice(1500, None))):
-        archive = shutil.make_archive(tmp_path / name, "zip", save(tmp_path / name, data.isel(time=hours)))
-        shards = [processes.Process(target=run_shard, args=(flock_works, archive, out, f"{i}/4")) for i in range(4)]
-        for shard in shards:
-            shard.start()
-        for shard in shards:
-            shard.join()
-        assert [shard.exitcode for shard in shards] == [0] * 4
+    archives = [
+        shutil.make_archive(tmp_path / name, "zip", save(tmp_path / name, data.isel(time=hours)))
+        for name, hours in (("first", slice(1500)), ("later", slice(1500, None)))
+    ]
+    subprocess.run([sys.executable, "-c", FOUR_SHARDS, flock, out, *archives], check=True)
     met = load(out)
     assert met.sizes["time"] == 2999
     np.testing.assert_allclose(met.TA, expected(met), atol=1e-4)
