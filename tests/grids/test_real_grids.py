@@ -15,7 +15,7 @@ from tests.grids.samples import era5, load, save
 @pytest.fixture
 def build(shared, tmp_path):
     return lambda *names, **options: build_forcing(
-        [shared / "grids" / name for name in names], tmp_path / "forcing.zarr", **options
+        [shared / "grids" / name for name in names], tmp_path / "forcing.zarr", replace=True, **options
     )
 
 
