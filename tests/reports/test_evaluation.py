@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fluxnets
-from fluxnets import storage
+from fluxnets import contents, storage
 from fluxnets.errors import UserError
 from fluxnets.reports import provenance, skill
 from fluxnets.reports.cohorts import form_cohorts
@@ -157,7 +157,7 @@ def test_a_file_is_refused_as_the_folder(searched, tmp_path):
 
 
 def test_trials_scored_without_kge_keep_their_band(searched, tmp_path):
-    run = shutil.copytree(searched, tmp_path / "run")
+    run = shutil.copytree(searched, tmp_path / "run", ignore=shutil.ignore_patterns(contents.FOLDER))
     for name in ("scores.csv", "top_scores.csv"):
         pd.read_csv(run / name).drop(columns="kge").to_csv(run / name, index=False)
     finest = cohorts(run)[0].medians.iloc[0]

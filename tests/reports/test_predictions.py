@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +8,7 @@ from fluxnets import storage
 from fluxnets.errors import UserError
 from fluxnets.evaluation.learnt import learnt_marks
 from fluxnets.variables import ET_PER_LE
-from tests.support import quick, read
+from tests.support import editable_copy, quick, read
 from tests.training.two_steps import SITES, write_store
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -50,8 +48,7 @@ def expected(folder):
 
 
 def copy_with_attributes(store, to, edit):
-    shutil.copytree(store, to)
-    root = zarr.open_group(to, mode="r+", use_consolidated=False)
+    root = editable_copy(store, to)
     root.attrs.put(edit(dict(root.attrs)))
     storage.consolidate(to)
     return to
@@ -116,7 +113,7 @@ def test_unfit_towers_and_folders_are_refused(folder, world, tmp_path):
 
 @pytest.mark.parametrize(("fact", "reason"), [("lat", "another position"), ("utc_offset", "another time zone")])
 def test_a_namesake_elsewhere_is_not_scored(folder, tmp_path, fact, reason):
-    shutil.copytree(folder / "new.zarr", tmp_path / "p.zarr")
+    editable_copy(folder / "new.zarr", tmp_path / "p.zarr")
     zarr.open_array(tmp_path / "p.zarr" / fact, mode="r+")[:] += 1
     with pytest.raises(UserError, match=reason):
         fluxnets.evaluate(tmp_path / "p.zarr")
