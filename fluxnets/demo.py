@@ -38,7 +38,7 @@ def run_demo(folder: str | Path = "demo") -> pd.DataFrame:
     world = write_world(folder / "world")
     towers, forcing = folder / "towers.zarr", folder / "forcing.zarr"
     ingest(world.towers, towers)
-    build_forcing(world.grids, forcing)
+    build_forcing(world.grids, forcing, replace=True)
     runs = [
         train(towers=towers, run=folder / "runs" / str(model["name"]), model=model, features=["met", "prec", "EVI"])
         for model in _MODELS
