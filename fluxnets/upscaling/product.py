@@ -50,7 +50,7 @@ def open_product(path: str | Path, group: str = "monthly") -> xr.Dataset:
         _require_every_tile(product)
     if group not in root.attrs["made_from"]["groups"]:  # type: ignore[index,operator,call-overload]
         raise UserError(f"{path} has no group '{group}'. Upscale with --groups {group}.")
-    return storage.open_dataset(path, group=group)
+    return storage.open_dataset(product.path, group=group)
 
 
 def _verify_quickly(record: Contents, *, is_complete: bool) -> None:
