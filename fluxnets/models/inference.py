@@ -16,24 +16,32 @@ _BLOCK = 8192
 
 def predict_sites(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[tuple[SiteData, np.ndarray]]:
     """Each site with its predictions `(time, target)`: after the spin-up, and NaN where a driver is climatological."""
+    for data, fluxes in _as_fitted(estimator, sites):
+        keep_physical(fluxes, estimator.targets)
+        yield data, fluxes
+
+
+def _as_fitted(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[tuple[SiteData, np.ndarray]]:
+    """`predict_sites`, before the physical limits."""
     queue, memory = iter(sites), estimator.memory
     while group := list(islice(queue, SITES_ABREAST if memory is None else 1)):
         found = _stream_abreast(estimator, group) if memory is None else [_predict_alone(estimator, group[0], memory)]
         for data, predicted in zip(group, found, strict=True):
-            fluxes = np.where(data.real[:, None], predicted, np.float32("nan"))
-            keep_physical(fluxes, estimator.targets)
-            yield data, fluxes
+            yield data, np.where(data.real[:, None], predicted, np.float32("nan"))
 
 
 def validation_loss(estimator: Estimator, sites: Iterable[SiteData]) -> float:
-    """The mean over targets of the squared error in scaled units, on the steps that count."""
+    """The mean over targets of the squared error in scaled units, on the steps that count.
+
+    Like the training loss, it is taken before the physical limits.
+    """
     pairs: Iterable[tuple[np.ndarray, np.ndarray]]
     if estimator.memory == 0:
         chosen = ((data, data.counted) for data in sites)
         pairs = ((data.y[rows], _predict_rows(estimator, data.x[rows])) for data, rows in chosen)
     else:
         cut = (data.until(data.counted[-1] + 1) for data in sites if len(data.counted))
-        pairs = ((data.y[data.lead :], predicted) for data, predicted in predict_sites(estimator, cut))
+        pairs = ((data.y[data.lead :], predicted) for data, predicted in _as_fitted(estimator, cut))
     squares, counts = np.zeros((2, len(estimator.targets)))
     for observed, predicted in pairs:
         known = ~np.isnan(observed)
@@ -44,11 +52,7 @@ def validation_loss(estimator: Estimator, sites: Iterable[SiteData]) -> float:
 
 
 def _predict_rows(estimator: Estimator, x: np.ndarray) -> np.ndarray:
-    if not len(x):
-        return np.empty((0, len(estimator.targets)), np.float32)
-    fluxes = estimator.stream(x[:, None])[0][:, 0].copy()
-    keep_physical(fluxes, estimator.targets)
-    return fluxes
+    return estimator.stream(x[:, None])[0][:, 0] if len(x) else np.empty((0, len(estimator.targets)), np.float32)
 
 
 def _predict_alone(estimator: Estimator, data: SiteData, memory: int) -> np.ndarray:

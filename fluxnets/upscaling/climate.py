@@ -95,9 +95,10 @@ def _monthly_sums(
         stop = min(first + length, ends)
         values = prepare(spec, source.at_cells(source.read(first, stop)), nodes, first, stop)[..., 0]
         edges = timeaxis.edges(first, stop, step)
-        in_month = np.zeros((12, stop - first), np.float32)  # the hours that each step gives to each month
+        # The hours that each step gives to each month. In float32 the sums would depend on the size of the tile.
+        in_month = np.zeros((12, stop - first))
         in_month[timeaxis.index_of(edges[:-1], "1MS") % 12, np.arange(stop - first)] = np.diff(timeaxis.to_hours(edges))
         known = ~np.isnan(values)
-        amounts += in_month @ np.where(known, values, np.float32(0))
-        hours += in_month @ known.astype(np.float32)
+        amounts += in_month @ np.where(known, values, 0)
+        hours += in_month @ known
     return _MonthlySums(amounts.reshape(12, *lat.shape), hours.reshape(12, *lat.shape), to_cells)
