@@ -24,7 +24,14 @@ for _ in range(10):
         time.sleep(0.005)
         file.write_text(str(count + 1))
 """
-HOLD = "import pathlib, sys; from fluxnets.locks import lock\nwith lock(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+HOLD = """
+import pathlib, sys
+from fluxnets.locks import lock
+
+with lock(pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    input()
+"""
 
 
 @pytest.mark.parametrize("flock", ["local to a node", "unsupported"])

@@ -197,13 +197,13 @@ def _chunks(array: zarr.Array, row: int, start: int, values: np.ndarray) -> Iter
         part, chunk = values[max(offset, 0) : offset + length], empty.copy()
         chunk[max(-offset, 0) :][: len(part)] = part
         if array.fill_value is None or not np.array_equal(chunk, empty, equal_nan=True):
-            content = array.compressors[0].encode(chunk)  # type: ignore[arg-type]
+            content = array.compressors[0].encode(chunk)
             yield f"{array.path}/{array.metadata.encode_chunk_key((row, number))}", content  # type: ignore[misc]
 
 
 def _layouts(entries: dict[str, Entry], earlier: TowerStore | None) -> dict[str, _Layout]:
     """Every array of the new store. One that the earlier store had keeps its type and attributes."""
-    layouts = {}
+    layouts: dict[str, Any] = {}
     for variable in sorted({name for entry in entries.values() for name in entry.variables}):
         layouts |= _layout(variable)
     if earlier:

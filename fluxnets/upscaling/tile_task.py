@@ -89,11 +89,11 @@ class Pass:
             for last in writing:
                 last.result()
         climate = Climate(forcing, cells.places, self.deliveries[0].step)
-        for delivery, found, own in zip(deliveries, diagnostics, outlets, strict=True):
+        for delivery, found, of_groups in zip(deliveries, diagnostics, outlets, strict=True):
             maps, totals = found.finish(_trust(delivery.run, delivery.identity["run"]), forcing, climate)
-            own[0].writer.write_static(**maps)  # the monthly group comes first
-            chunks = {}
-            for group, outlet in zip(delivery.layout.groups, own, strict=True):
+            of_groups[0].writer.write_static(**maps)  # the monthly group comes first
+            chunks: dict[str, Any] = {}
+            for group, outlet in zip(delivery.layout.groups, of_groups, strict=True):
                 chunks |= chunks_written(group, outlet.writer.arrays)
             Marker(totals, chunks, sorted(forcing_files.absent)).save(delivery.product.marker(tile))
 

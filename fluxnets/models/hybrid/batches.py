@@ -182,7 +182,8 @@ class DayWindows:
     def _sample_hours(self, window: _Window, rng: np.random.Generator) -> Hours:
         assert window.record.hours
         days, features, targets = window.record.hours
-        chosen = rng.integers(*np.searchsorted(days, [window.start, window.start + self.year]), size=self.shape.days)
+        first, stop = np.searchsorted(days, [window.start, window.start + self.year])
+        chosen = rng.integers(first, stop, size=self.shape.days)
         return Hours(days[chosen] - window.start, features[chosen], targets[chosen])
 
 

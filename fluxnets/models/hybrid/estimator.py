@@ -177,8 +177,8 @@ class Hybrid(TorchEstimator[HybridSettings]):
         steering = rearrange(of_days[self._outputs :], "unit day place -> day place unit")
         features = {name: by_day(values) for name, values in hours.items()}
         spread = self._spread(self.network, of_days[: self._outputs].unbind(), steering, features)
-        outputs = rearrange(spread, "output day step place -> output (day step) place")[:, begun : begun + steps]
-        return outputs, Clock(clock.places, (begun + steps) % per_day, history, of_days[:, -1:].clone())
+        of_steps = rearrange(spread, "output day step place -> output (day step) place")[:, begun : begun + steps]
+        return of_steps, Clock(clock.places, (begun + steps) % per_day, history, of_days[:, -1:].clone())
 
     # What fitting and predicting share
 
@@ -223,10 +223,10 @@ class Hybrid(TorchEstimator[HybridSettings]):
         outputs: Outputs,
         columns: Columns,
         step: str,
-        stores: Sequence[Tensor | None],
+        stores: Sequence[Tensor],
         *,
         with_terms: bool = False,
-    ) -> tuple[Tensor, list[Tensor | None]]:
+    ) -> tuple[Tensor, Sequence[Tensor]]:
         """The targets `(time, place, target)`, then if asked the first evaporation target's water terms; the stores."""
         if self.conserves_water:
             return water.balance_targets(self.targets, outputs, columns, step, stores, with_terms=with_terms)
@@ -296,7 +296,8 @@ class Hybrid(TorchEstimator[HybridSettings]):
     @cached_property
     def _standardisers(self) -> tuple[Standardise, Standardise | None]:
         """Of the days' inputs and the hours'. Every module that is built shares them."""
-        return Standardise(len(self.day_inputs)), self._hour_inputs and Standardise(self._hour_inputs.count)
+        of_hours = Standardise(self._hour_inputs.count) if self._hour_inputs else None
+        return Standardise(len(self.day_inputs)), of_hours
 
     @cached_property
     def _evaporating(self) -> dict[int, float]:

@@ -57,9 +57,22 @@ class DayKernel:
         seen = history.days + 1 + np.arange(steps)[:, None]
         shares = (1 - 0.5 ** (1 / self.half_lives)) / (1 - 0.5 ** (seen / self.half_lives))
         remembered, y = history.remembered.copy(), torch.empty(self.outputs, steps, places)
-        water = (as_array(rain), as_array(potential), self.sizes, np.float32(self.hours))
-        averages = (self.sources, shares.astype(np.float32))
-        _days(today.numpy(), *averages, *water, self.skewed, *self.layers, remembered, y.numpy())
+        first, second, head = self.layers
+        _days(
+            today.numpy(),
+            self.sources,
+            shares.astype(np.float32),
+            as_array(rain),
+            as_array(potential),
+            self.sizes,
+            np.float32(self.hours),
+            self.skewed,
+            first,
+            second,
+            head,
+            remembered,
+            y.numpy(),
+        )
         return y, History(history.days + steps, remembered)
 
 
@@ -83,7 +96,7 @@ def _days(
     rain: np.ndarray,
     potential: np.ndarray,
     sizes: np.ndarray,
-    hours: float,
+    hours: np.float32,
     skewed: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
