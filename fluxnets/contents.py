@@ -170,7 +170,9 @@ def ours(root: Path) -> set[str] | None:
     try:
         metadata = json.loads((root / ".zmetadata").read_bytes())["metadata"]
     except (OSError, ValueError, KeyError):
-        return None
+        if not (root / ".zgroup").exists():
+            return None
+        metadata = list(_zarr_metadata(root))
     arrays = {key.removesuffix("/.zarray") for key in metadata if key.endswith("/.zarray")}
     nodes = {key.rpartition("/")[0] for key in metadata}
 
@@ -185,6 +187,14 @@ def ours(root: Path) -> set[str] | None:
         return False
 
     return set(filter(is_ours, _files(root)))
+
+
+def _zarr_metadata(root: Path) -> Iterator[str]:
+    """What a store's lost `.zmetadata` listed. A folder with no Zarr file in it, or another store, is not its own."""
+    yield from (name for name in _ZARR_METADATA if (root / name).exists())
+    for folder in root.iterdir() if (root / ".zgroup").exists() else ():
+        if folder.is_dir() and not any((folder / mark).exists() for mark in (".zmetadata", FOLDER)):
+            yield from (f"{folder.name}/{name}" for name in _zarr_metadata(folder))
 
 
 def foreign(root: Path) -> list[str]:

@@ -79,6 +79,18 @@ def test_replacing_a_store_keeps_what_else_lay_in_it(tmp_path, recorded):
     assert [path.name for path in tmp_path.iterdir()] == ["s.zarr"]
 
 
+def test_a_store_without_a_record_or_its_consolidated_metadata_still_keeps_what_else_lay_in_it(tmp_path):
+    store = write_store(tmp_path / "s.zarr", 1, recorded=False)
+    own = contents.ours(store) - {".zmetadata"}
+    add_own_files(store)
+    inner = write_store(store / "inner.zarr", 3, recorded=False)
+    (store / ".zmetadata").unlink()
+    assert contents.ours(store) == own
+    write_store(store, 2)
+    assert_own_files(store)
+    assert xr.open_zarr(inner, chunks=None)["LE"][0, 0] == 3
+
+
 def test_a_kill_between_the_two_folders_loses_none_of_it(tmp_path):
     add_own_files(write_store(tmp_path / "old", 1))
     (tmp_path / "old").rename(write_store(tmp_path / "s.zarr", 2).with_name(".s.zarr.old"))

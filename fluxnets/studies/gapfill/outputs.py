@@ -60,7 +60,7 @@ def write_filled(
 def _copy_store(source: Path, copy: Path) -> None:
     """Copy the store's own files, holding each against its record. A user's files and the record stay behind."""
     record = contents.read(source)
-    for name in contents.ours(source) or contents.measure(source):  # the latter if it was never consolidated
+    for name in contents.ours(source) or ():
         try:
             content = (source / name).read_bytes()
         except FileNotFoundError:
