@@ -133,7 +133,8 @@ def test_someones_own_filled_zarr_is_not_replaced(data, tmp_path):
 
 @pytest.mark.parametrize("lost", ["LE_SD/0/0", ".zmetadata"])
 def test_the_command_that_a_damaged_filled_store_names_repairs_it(data, tmp_path, lost):
-    fill(data / "daily.zarr", tmp_path)
+    fill(data / "daily.zarr", tmp_path / "first")
+    tmp_path = (tmp_path / "first").rename(tmp_path / "it's moved")
     before, skill = held(tmp_path / "filled.zarr"), pd.read_csv(tmp_path / "skill.csv")
     (tmp_path / "filled.zarr" / lost).unlink()
     with pytest.raises(Damaged, match=lost) as caught:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from fluxnets import progress, settings, storage, tasks, timeaxis
+from fluxnets import contents, progress, settings, storage, tasks, timeaxis
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.models.drivers import check_offered, with_categories
 from fluxnets.reports.folder import PAGE, report_folder, site_table
@@ -48,7 +48,7 @@ def gapfill(towers: str | Path, out: str | Path, *configs: settings.Source, **ov
     rows, thresholds = [], []
     fluxes = [flux for flux in options.fluxes if flux in store.variables]
     with folder.writing() as draft:
-        with write_filled(store, fluxes, options.method, draft, _command(store, out, options)) as write:
+        with write_filled(store, fluxes, options.method, draft, _command(store, options)) as write:
             results = tasks.in_processes(
                 partial(filling.fill, shared=shared), [Site(store, n, options) for n in names], workers
             )
@@ -72,11 +72,11 @@ def gapfill(towers: str | Path, out: str | Path, *configs: settings.Source, **ov
     return storage.labelled(report.pooled(skill), store.simulated)
 
 
-def _command(store: TowerStore, out: Path, options: GapfillSettings) -> str:
-    """The command that fills the store again, to the same values."""
+def _command(store: TowerStore, options: GapfillSettings) -> str:
+    """The command that fills the store again, to the same values, wherever its folder then lies."""
     chosen = options.model_dump(mode="json", exclude={"workers"})
     words = [f"{key}={json.dumps(value) if isinstance(value, list) else value}" for key, value in chosen.items()]
-    return storage.command("gapfill", "--towers", store.path, "--out", out, *words)
+    return storage.command("gapfill", "--towers", store.path, "--out", contents.HERE + "/..", *words)
 
 
 def _check(store: TowerStore, options: GapfillSettings) -> None:
