@@ -108,6 +108,10 @@ def _literal(value: Any) -> Any:
     return str(value).replace("${", "\\${") if isinstance(value, str | Path) else value
 
 
+def shipped_configs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).with_name("configs").glob("*.yaml"))}
+
+
 def _parse(source: Source) -> DictConfig:
     if isinstance(source, Mapping):
         return OmegaConf.create(_literal(source))
@@ -118,7 +122,7 @@ def _parse(source: Source) -> DictConfig:
         config = OmegaConf.create()
         OmegaConf.update(config, key, None if text == "null" else _literal(value))
         return config
-    shipped = {path.stem: path for path in sorted(Path(__file__).with_name("configs").glob("*.yaml"))}
+    shipped = shipped_configs()
     path = as_path(source) if as_path(source).is_file() else shipped.get(str(source))
     if not path:
         hint = (

@@ -209,7 +209,7 @@ def read_settings(sources: Iterable[Source]) -> TrainSettings:
 
 def _settings_if_run(source: Source) -> Source:
     """A run folder stands for its own settings, with `run` set to where it now lies."""
-    is_path = isinstance(source, Path) or (isinstance(source, str) and os.sep in source)  # not a shipped config's name
+    is_path = isinstance(source, Path) or (isinstance(source, str) and source not in settings.shipped_configs())
     if not is_path or not os.path.isdir(os.path.expanduser(str(source))):  # noqa: PTH111, PTH112  (it may be any text)
         return source
     folder = storage.as_path(str(source))

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import fluxnets
-from fluxnets import storage
+from fluxnets import settings, storage
 from fluxnets.errors import Damaged, UserError
 from fluxnets.models import fitting
 from fluxnets.runs.folder import Run
+from fluxnets.training.config import _settings_if_run
 from tests.harm import advice, at_once_without_flock, cut, files, flip, lose, rewritten_by
 from tests.support import SEARCH, quick
 
@@ -31,6 +32,16 @@ def whole(towers):
 @pytest.fixture
 def run(whole, tmp_path):
     return shutil.copytree(whole, tmp_path / "it's moved")
+
+
+def test_a_run_in_the_working_folder_is_known_by_its_bare_name(run, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    lose(run / "scores.csv")
+    fluxnets.train(run.name)
+    assert fluxnets.status(run).is_complete
+    name = next(iter(settings.shipped_configs()))  # which keeps its meaning beside a run of that name
+    run.rename(name)
+    assert _settings_if_run(name) == name
 
 
 def refitted(written):
