@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError
 from fluxnets.grids.interpolation import Bilinear
 from fluxnets.grids.layer import Buffer, HeldLayer, Layer
+from fluxnets.grids.stored import Stored
 from fluxnets.variables import IGBP, NOT_LAND, REANALYSIS_SUFFIX, UNCLASSIFIED, describe
 
 FILLED_SUFFIX = "_filled"
@@ -53,6 +55,12 @@ class ForcingStore:
     def has_land_mask(self) -> bool:
         """Whether a map tells land from sea."""
         return self.has_land_cover or "land_fraction" in self.layers
+
+    def grew_from(self, fingerprint: str) -> bool:
+        """Whether this is the store that once had another `fingerprint`, and has been extended since."""
+        commands = Stored.at(self.path).history.commands
+        later = (reduce(storage.fingerprint, commands[first:], fingerprint) for first in range(len(commands)))
+        return self.fingerprint in later
 
     def buffered(self) -> "ForcingStore":
         """The same store for the work of one tile, which keeps what it has read for that tile's next request."""

@@ -124,7 +124,7 @@ class Upscaling:
         }
         if options.water_balance:
             shared["water_balance"] = True
-        deliveries = []
+        deliveries, for_repair = [], replace(options, period=_as_typed(start, end))  # the forcing may grow
         for run, members, path in zip(sources, ensembles, _product_paths(sources, root), strict=True):
             targets, trust = members[0].estimator.targets, Trust.load(run)
             layout = Layout(
@@ -146,10 +146,12 @@ class Upscaling:
             # Several runs settle together which drivers may be held and, without a map, which cells are land.
             needs_the_others = len(sources) > 1 and (held or not store.has_land_mask)
             if needs_the_others:
-                arguments = _arguments([each.path for each in sources], store, str(root), options)
+                arguments = _arguments([each.path for each in sources], store, str(root), for_repair)
             else:
-                arguments = _arguments([run.path], store, contents.HERE, options)
+                arguments = _arguments([run.path], store, contents.HERE, for_repair)
             product, identity = Product(path, storage.command("upscale", *arguments)), {"run": _weights(run), **shared}
+            if (earlier := product.forcing_to_restore(store.fingerprint)) and store.grew_from(earlier):
+                product, identity = replace(product, only_restores=True), {**identity, "forcing": earlier}
             product.check(identity, tiles)
             facts = _facts(run, members[0], store)
             deliveries.append(Delivery(run.path.absolute(), step, product, layout, identity, facts))
@@ -268,6 +270,12 @@ def _period(store: ForcingStore, step: timeaxis.Step, extent: Extent) -> tuple[i
         raise UserError(f"{store.path} does not cover one whole step of the model ({step}). Give it more time.")
     chosen = extent.intervals(held, step, str(store.path))
     return chosen.start, chosen.stop
+
+
+def _as_typed(start: np.datetime64, end: np.datetime64) -> list[str]:
+    """The `--period` from `start` until just before `end`, in days if it is whole days."""
+    unit = "D" if all(moment == moment.astype("datetime64[D]") for moment in (start, end)) else "s"
+    return [str(start.astype(f"datetime64[{unit}]")), str(end.astype(f"datetime64[{unit}]") - 1)]
 
 
 def _weights(run: Run) -> str:

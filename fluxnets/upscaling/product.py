@@ -90,6 +90,15 @@ def _identity_text(identity: Mapping[str, Any]) -> bytes:
 class _TileStore(RecordingStore):
     """A tile writes whole chunks. Zarr would still read some of them first, and fail on a damaged one."""
 
+    #: If set, the finished product's record, from which no chunk may differ.
+    record: Contents | None = None
+
+    async def set(self, key: str, value: Buffer) -> None:
+        name = f"{self.root.name}/{key}"
+        if self.record is not None and self.record.get(name) != Entry.of(value.to_bytes()):
+            raise _not_as_before(self.record.root, name)
+        await super().set(key, value)
+
     async def get(
         self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
@@ -97,6 +106,13 @@ class _TileStore(RecordingStore):
         if is_chunk and key not in self.written:
             return None
         return await super().get(key, prototype, byte_range)
+
+
+def _not_as_before(product: Path, name: str) -> UserError:
+    return UserError(
+        f"{product} cannot be repaired: its forcing has been extended, and now gives other values for {name}. "
+        "Restore the product from a copy, or upscale to another output."
+    )
 
 
 def chunks_written(group: str, arrays: Mapping[str, zarr.Array]) -> dict[str, Entry]:
@@ -116,10 +132,14 @@ def tile_tasks(root: Path, products: Iterable["Product"], tiles: Sequence[Tile])
 
 @dataclass(frozen=True)
 class Product:
-    """The product at `path`. It keeps a record if it is laid out with a command that can `repair` it."""
+    """The product at `path`. It keeps a record if it is laid out with a command that can `repair` it.
+
+    One that `only_restores` is being repaired from forcing that has grown since, and takes no bytes but those it had.
+    """
 
     path: Path
     repair: str = ""
+    only_restores: bool = False
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -168,11 +188,23 @@ class Product:
         """A group's arrays, for writing. Every chunk is stored, even one of NaN alone, so that `has` can miss it."""
         folder = self._folder(group)
         store, arrays = _TileStore(folder), {}
+        store.record = contents.read(self.path) if self.only_restores else None
         names = sorted(file.parent.name for file in folder.glob("*/.zarray"))  # a user's files may lie beside them
         for name in names:
             array = zarr.open_array(store, path=name, mode="r+", zarr_format=storage.ZARR_FORMAT)
             arrays[name] = array.with_config({"write_empty_chunks": True})
         return arrays
+
+    def forcing_to_restore(self, current: str) -> str | None:
+        """The fingerprint of its forcing, if that is not `current` and the product was finished but is now damaged."""
+        record = contents.read(self.path)
+        if record is None or ".zmetadata" not in record or _IDENTITY not in record:
+            return None
+        whole = [name for name in (_IDENTITY, ".zattrs") if not record.damaged([name])]
+        earlier = storage.read_json(self.path / whole[0])["made_from"]["forcing"] if whole else current
+        if earlier == current or (self.is_published and not any(record.damaged([name]) for name in record)):
+            return None
+        return str(earlier)
 
     def check(self, identity: Mapping[str, Any], tiles: Sequence[Tile]) -> None:
         """Refuse a path that holds anything but a product of this `identity`, to which `tiles` may be added."""
@@ -280,6 +312,9 @@ class Product:
 
     def _mend(self, record: Contents, fresh: "Product", entries: Mapping[str, Entry]) -> None:
         """Take the files `entries` from a `fresh` layout. Publishing then makes the consolidated metadata anew."""
+        for name in entries.keys() - {".zattrs"} if self.only_restores else ():  # publishing completes the .zattrs
+            if entries[name] != record[name]:
+                raise _not_as_before(self.path, name)
         (self.path / _PARTIAL).mkdir(exist_ok=True)
         contents.write(self.path, {**record, **entries}, self.repair)
         for name in entries:

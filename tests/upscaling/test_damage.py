@@ -8,9 +8,10 @@ import pytest
 import zarr
 
 import fluxnets
-from fluxnets import contents, storage
+from fluxnets import cli, contents, storage
 from fluxnets.errors import Damaged, UserError
 from fluxnets.variables import IGBP
+from tests.grids.samples import era5, layer, save
 from tests.harm import advice, at_once_without_flock, cut, files, flip, lose, rewritten_by
 from tests.support import upscale
 from tests.upscaling.made import write_days
@@ -93,6 +94,40 @@ def test_the_last_shard_does_not_publish_a_tile_that_was_damaged_meanwhile(daily
 def test_a_damaged_product_is_not_mended_with_other_options(product, daily_run, forcing):
     cut(product / ".zattrs")
     advice(lambda: upscale(daily_run, forcing, product, **OPTIONS, period="2021-01"), product / ".zattrs")
+
+
+@pytest.fixture
+def outgrown(daily_run, tmp_path):
+    """A product of a southern January, whose forcing has since been given February."""
+    data, forcing = era5(60 * 24 + 1, lat=(-30.0, -30.25), names=["t2m"]), tmp_path / "f.zarr"
+    land = layer("igbp", [[1, 2], [3, 4]], [-30.2, -30.05], [10.1, 10.2])
+    fluxnets.build_forcing(save(tmp_path / "january", data.isel(time=slice(31 * 24 + 1)), land), forcing, step="1D")
+    product = upscale(daily_run, forcing, tmp_path / "p.zarr", **OPTIONS)
+    fluxnets.build_forcing(save(tmp_path / "february", data.isel(time=slice(31 * 24 + 1, None))), forcing, step="1D")
+    assert (fluxnets.open_product(product, "daily")["ET"] > 0).all()
+    return product
+
+
+def test_a_product_is_repaired_after_its_forcing_has_been_extended(outgrown):
+    before = files(outgrown)
+    for name in ("daily/ET/0/0/0", ".zattrs", "tasks/made_from.json"):
+        lose(outgrown / name)
+        command = advice(lambda: fluxnets.status(outgrown), outgrown / name)
+        cli.main(command)
+        assert files(outgrown) == before
+    with pytest.raises(SystemExit, match="made otherwise: forcing was"):  # a whole one is not called up to date
+        cli.main(command)
+
+
+def test_extended_forcing_that_gives_other_values_changes_no_chunk_of_the_product(outgrown):
+    forcing = outgrown.with_name("f.zarr")
+    zarr.open_array(forcing / "met/TA", mode="r+")[:5] = 30  # as later granules change MODIS's filled values
+    contents.write(forcing, contents.measure(forcing, contents.read(forcing)), "fluxnets forcing")
+    lose(outgrown / "daily/ET/0/0/0")
+    before = {group: files(outgrown / group) for group in ("daily", "monthly")}
+    with pytest.raises(SystemExit, match="now gives other values"):
+        cli.main(advice(lambda: fluxnets.status(outgrown), outgrown / "daily/ET/0/0/0"))
+    assert {group: files(outgrown / group) for group in before} == before
 
 
 def test_a_lost_chunk_of_recorded_forcing_stops_the_tile(daily_run, forcing, whole, tmp_path):
