@@ -44,7 +44,7 @@ def quick(name, **model):
 
 def editable_copy(store, to):
     """The copy has no record of its contents, as a store from before there were records."""
-    shutil.copytree(store, to, ignore=shutil.ignore_patterns(contents.FOLDER))
+    shutil.copytree(store, to, ignore=shutil.ignore_patterns(f"{contents.FOLDER}*"))
     return zarr.open_group(to, mode="r+", use_consolidated=False)
 
 

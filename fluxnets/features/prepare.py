@@ -145,7 +145,8 @@ def _day_means(
     wanted = list(filter(None, map(day_source, spec.names)))
     means = {}
     if {"SW_IN_POT", "dSW_IN_POT"} & set(wanted):
-        days = timeaxis.to_hours(timeaxis.edges(day_of.min() - 1, day_of.max() + 1, "1D")) - places.utc_offset
+        # Days of UTC, so that a tower's clock does not set it apart from a cell at the same place.
+        days = timeaxis.to_hours(timeaxis.edges(day_of.min() - 1, day_of.max() + 1, "1D"))
         potential = kernels.potential_radiation(days, places.lat, places.lon)
         for name, values in (("SW_IN_POT", potential[1:]), ("dSW_IN_POT", potential[1:] - potential[:-1])):
             means[name] = kernels.look_up(values, middle, shift, day_of - day_of.min())

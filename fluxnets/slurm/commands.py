@@ -63,6 +63,13 @@ def in_queue(jobs: Sequence[Job]) -> dict[str, tuple[str, str]]:
     return {name: (state, reason) for name, state, reason in rows if name.partition("_")[0] in ours}
 
 
+def has_ended(name: str) -> bool:
+    """Whether Slurm can be asked here, and no user has the task `<job>_<index>` in its queue."""
+    if not shutil.which("squeue"):
+        return False
+    return name not in call(["squeue", "--all", "--noheader", "--array", "--format=%i"]).split()
+
+
 def submitted(folder: Path) -> list[Job]:
     file = folder / "jobs.json"
     return [Job(*entry) for entry in storage.read_json(file)] if file.exists() else []

@@ -96,6 +96,8 @@ def progress_of(root: Path) -> Status:
                 # Slurm's word counts: a lock cannot tell a queued task, or one killed a moment ago on another node.
                 is_running = queue[name][0] != "PENDING" and (started_by == name or len(job.tasks[index]) == 1)
                 state, why = ("running", f"job {name}") if is_running else ("queued", f"job {name}: {queue[name][1]}")
+            elif state == "running" and started_by == name and commands.has_ended(name):
+                state, why = "failed", f"killed {why}; {_last_words(log)}"  # its lock has yet to lapse
             elif state == "failed" and started_by == name:
                 why = f"{why}; {_last_words(log)}" if why.startswith("killed") else f"{why} (see {log})"
             elif state == "to do" and log.exists():

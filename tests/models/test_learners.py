@@ -17,7 +17,8 @@ from fluxnets.training.survey import survey
 
 @pytest.fixture(scope="module")
 def corpus(world):
-    return survey(read_settings([{"towers": world.towers, "run": "unused", "features": ["TA", "SW_IN", "pft"]}])).corpus
+    given = {"towers": world.towers, "run": "unused", "model": "linear", "features": ["TA", "SW_IN", "pft"]}
+    return survey(read_settings([given])).corpus
 
 
 def fitted(model, train, valid, folder):

@@ -79,7 +79,7 @@ def test_damage_is_named_and_only_its_member_is_fitted_again(run, whole, towers,
     assert fluxnets.status(run).is_complete
 
 
-def test_a_damaged_member_is_submitted_and_its_own_task_repairs_it(run, whole):
+def test_a_damaged_member_is_submitted_and_its_own_task_repairs_it(slurm, run, whole):
     flip(run / "members/2/bundle.json")
     folds, _ = fluxnets.submit_train(run, dry_run=True)
     assert "--array=2 " in folds

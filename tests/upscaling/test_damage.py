@@ -70,7 +70,7 @@ def test_a_lost_group_stops_a_summary_and_is_made_again(product, whole, tmp_path
     assert files(product) == files(whole)
 
 
-def test_a_shard_checks_only_its_tiles_and_does_not_vouch_for_the_others(product, daily_run, forcing, caplog):
+def test_a_shard_checks_only_its_tiles_and_does_not_vouch_for_the_others(slurm, product, daily_run, forcing, caplog):
     flip(product / "daily/ET/0/0/1")
     with caplog.at_level(logging.INFO, "fluxnets"):
         upscale(daily_run, forcing, product, shard="0/2", **OPTIONS)
