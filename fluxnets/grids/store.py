@@ -10,6 +10,7 @@ import numpy as np
 
 from fluxnets import storage, timeaxis
 from fluxnets.errors import UserError
+from fluxnets.grids.geometry import Grid
 from fluxnets.grids.interpolation import Bilinear
 from fluxnets.grids.layer import Buffer, HeldLayer, Layer
 from fluxnets.grids.stored import Stored
@@ -122,6 +123,16 @@ class ForcingStore:
         start, end = timeaxis.start_of(np.array([self.met.first, self.met.stop]), self.met.step)
         first, stop = timeaxis.index_of(np.array([start - np.timedelta64(1, "s"), end]), step)
         return int(first) + 1, int(stop)
+
+    def land_fraction(self, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+        """The share of each of these land cells that is land.
+
+        A fraction coarser than the land cover is not used: it stands for sea cells which that map already leaves out.
+        """
+        fraction, cover = self.layer("land_fraction"), self._land_cover
+        if fraction and cover and Grid(fraction.lat, fraction.lon).spacing > 1.5 * Grid(cover.lat, cover.lon).spacing:
+            return np.ones(len(lat))
+        return self.static("land_fraction", lat, lon, 1)
 
     def land(self, rows: np.ndarray, columns: np.ndarray, weather: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
         """Which of these cells are land, and their IGBP codes, both `(rows, columns)`.

@@ -121,9 +121,7 @@ class ProductGrid:
         owners, starts, pooled = np.unique(owner[order], return_index=True, return_inverse=True)
         land.flat[owners] = True
         # A cell that the land-cover map calls land keeps a trace of weight, even where the land fraction disagrees.
-        area = np.cos(np.radians(places.lat)) * np.maximum(
-            forcing.static("land_fraction", places.lat, places.lon, 1), 1e-6
-        )
+        area = np.cos(np.radians(places.lat)) * np.maximum(forcing.land_fraction(places.lat, places.lon), 1e-6)
         total, centres = np.add.reduceat(area, starts), self.lat.centres[north][owners // land.shape[1]]
         curvature = np.sinc(self.spacing / 360) / np.sinc(self.factor * self.spacing / 360)
         fraction = curvature * total / np.cos(np.radians(centres)) / self.factor**2

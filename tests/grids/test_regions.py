@@ -5,6 +5,7 @@ import xarray as xr
 
 from fluxnets.errors import UserError
 from fluxnets.grids.forcing import build_forcing
+from fluxnets.grids.store import ForcingStore
 from tests.grids.samples import era5, layer, load, save, temperature
 
 LAT, LON = np.arange(55.5, 45, -1), np.arange(-179.5, 180)
@@ -157,3 +158,10 @@ def test_layers_that_do_not_fit_are_refused(build, tmp_path, message):
     with pytest.raises(UserError, match=message):
         build(era5(names=["t2m"]), *FAULTS[message])
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("every", "share"), [(1, 0.4), (2, 1)])
+def test_a_land_fraction_coarser_than_the_land_cover_does_not_discount_its_land_again(build, every, share):
+    fraction = layer("land_fraction", 0.4, LAT[::every], LON[::every])
+    store = build(era5(lat=[52, 50], lon=[10, 13], names=["t2m"]), layer("igbp", 1, LAT, LON), fraction)
+    assert ForcingStore(store).land_fraction(np.array([50.5]), np.array([11.5])) == pytest.approx([share])
