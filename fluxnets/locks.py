@@ -6,7 +6,8 @@ over from one that was killed: at once on the same machine, and from another onc
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import SoftFileLease, Timeout
@@ -23,7 +24,7 @@ def lock(path: Path, timeout: float = -1) -> Iterator[None]:
     lease = SoftFileLease(
         _marker(path), lease_duration=LEASE_SECONDS, heartbeat_interval=_HEARTBEAT_SECONDS, timeout=timeout
     )
-    with lease:
+    with lease.acquire(cancel_check=partial(_clear_if_abandoned, _marker(path))):
         yield
     if lease.compromise:
         raise UserError(f"The lock on {path} was lost while this process was held up. Run the command again.")
@@ -40,6 +41,18 @@ def is_locked(path: Path) -> bool:
         return False
     except (Timeout, PermissionError):  # the latter in another user's folder
         return True
+
+
+def _clear_if_abandoned(marker: Path) -> bool:
+    """A process that is killed as it creates the file leaves it empty, and filelock would wait on that for ever.
+
+    This is called at each attempt to take the lock, and never cancels the wait.
+    """
+    with suppress(FileNotFoundError):
+        status = marker.stat()
+        if status.st_size == 0 and time.time() - status.st_mtime > _HEARTBEAT_SECONDS:
+            marker.unlink()
+    return False
 
 
 def _marker(path: Path) -> Path:

@@ -59,6 +59,13 @@ def test_a_lock_that_has_long_been_still_does_not_count_as_held(tmp_path):
         assert not locks.is_locked(tmp_path / "task")
 
 
+def test_a_kill_while_the_lock_is_being_created_blocks_nobody(tmp_path):
+    (tmp_path / ".task.lease").touch()
+    os.utime(tmp_path / ".task.lease", (time.time() - 60,) * 2)
+    with locks.lock(tmp_path / "task", timeout=3):
+        assert (tmp_path / ".task.lease").stat().st_size
+
+
 def test_a_holder_learns_that_it_lost_its_lock(tmp_path):
     with pytest.raises(UserError, match="was lost"), locks.lock(tmp_path / "task"):
         (tmp_path / ".task.lease").unlink()
