@@ -15,6 +15,7 @@ from fluxnets.datasets.corpus import Corpus
 from fluxnets.datasets.scaling import Scaling
 from fluxnets.errors import UserError, suggest
 from fluxnets.features.spec import FeatureSpec
+from fluxnets.models.ensemble import Ensemble
 from fluxnets.runtime import imports
 from fluxnets.settings import Settings, validate
 from fluxnets.timeaxis import Step
@@ -183,6 +184,11 @@ class Estimator(ABC, Generic[SettingsT]):
     def spin_up(self, x: np.ndarray, state: Any = None) -> Any:
         """The state that `stream(x, state)` would return. Override it if leaving out the targets saves work."""
         return state if self.memory == 0 else self.stream(x, state)[1]
+
+    @classmethod
+    def ensemble(cls, members: Sequence["Estimator"]) -> Ensemble:
+        """Fitted `members` of this class, to be streamed together. Override it to compute them all at once."""
+        return Ensemble(members)
 
     @abstractmethod
     def save(self, folder: Path) -> None:

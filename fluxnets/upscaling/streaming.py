@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fluxnets import timeaxis
-from fluxnets.domain.physics import keep_physical
 from fluxnets.features.backends.cpu import ArrayBackend, BackendArray
 from fluxnets.features.pipeline import FeatureBlock, FeaturePipeline, FeatureState, spin_up_spans
 from fluxnets.features.resampling import Places
@@ -17,7 +16,7 @@ from fluxnets.grids.store import ForcingStore
 from fluxnets.models.estimator import Estimator, combined_memory
 from fluxnets.upscaling.drivers import DriverReader, instantaneous_blocks
 
-Ensemble = Sequence[Estimator]
+Members = Sequence[Estimator]
 _KEPT_VALUES = 2**26  # of features, between a spin-up and the same steps of the period
 
 
@@ -52,7 +51,7 @@ class EnsembleState(NamedTuple):
     """All that an ensemble carries from one block to the next."""
 
     features: FeatureState | None
-    members: list[Any]
+    members: Any
 
 
 def longest_memory(members: Sequence[Estimator]) -> int | None:
@@ -109,7 +108,7 @@ def schedule(
 
 def stream(
     forcing: ForcingStore,
-    ensembles: Sequence[Ensemble],
+    ensembles: Sequence[Members],
     places: Places,
     blocks: Sequence[TimeBlock],
     backend: ArrayBackend,
@@ -139,7 +138,7 @@ def stream(
     running = [_RunningEnsemble(members, pipeline) for members, pipeline in zip(ensembles, pipelines, strict=True)]
     for ensemble, state in zip(running, states, strict=False):
         if state:
-            ensemble.feature_state, ensemble.states = state
+            ensemble.feature_state, ensemble.state = state
     reader = DriverReader(forcing, [pipeline.spec for pipeline in pipelines], places, backend)
     for block, features in zip(blocks, _filled_features(reader, pipelines, blocks), strict=True):
         for number, ensemble in enumerate(running):
@@ -148,7 +147,7 @@ def stream(
                 ensemble.spin_up(x, block.spin_up_left)
                 continue
             if before_block:
-                before_block(number, block.first, EnsembleState(ensemble.feature_state, ensemble.states))
+                before_block(number, block.first, EnsembleState(ensemble.feature_state, ensemble.state))
             y, water = ensemble.predict(x, water_terms=water_terms)
             yield PredictedBlock(ensemble=number, first=block.first, x=x, y=y, valid=valid, water=water)
 
@@ -156,36 +155,26 @@ def stream(
 class _RunningEnsemble:
     """An ensemble, with the states that its features and its members have reached."""
 
-    def __init__(self, members: Ensemble, pipeline: FeaturePipeline) -> None:
-        self.members, self.pipeline, self.memory = members, pipeline, longest_memory(members)
+    def __init__(self, members: Members, pipeline: FeaturePipeline) -> None:
+        self.ensemble, self.pipeline, self.memory = members[0].ensemble(members), pipeline, longest_memory(members)
         self.feature_state: FeatureState | None = None
-        self.states: list[Any] = [None] * len(members)
+        self.state: Any = None
 
     def spin_up(self, x: BackendArray, spin_up_left: int) -> None:
         """Move the states on by a block, unless it lies too long before the period to matter."""
         if self.memory is None or spin_up_left < self.memory:
             self.feature_state = self.pipeline.add_past(x, self.feature_state)
-            self.states = [member.spin_up(x, state) for member, state in zip(self.members, self.states, strict=True)]
+            self.state = self.ensemble.spin_up(x, self.state)
 
     def predict(self, x: BackendArray, *, water_terms: bool) -> tuple[BackendArray, BackendArray | None]:
         """Move the states on by a block, and return its `y` and `water`, as in `PredictedBlock`."""
         self.feature_state = self.pipeline.add_past(x, self.feature_state)
-        targets = self.members[0].targets
-        y = self.pipeline.backend.empty((len(self.members), *x.shape[:2], len(targets)))
-        water: BackendArray = 0
-        for number, member in enumerate(self.members):
-            if water_terms:
-                columns, self.states[number] = member.stream_water(x, self.states[number])
-                y[number] = columns[..., : len(targets)]
-                water += columns  # whole rows add up much faster than part of each
-            else:
-                y[number], self.states[number] = member.stream(x, self.states[number])
-            keep_physical(y[number], targets)
-        return y, (water[..., len(targets) :] / len(self.members) if water_terms else None)
+        y, water, self.state = self.ensemble.stream(x, self.state, water_terms=water_terms)
+        return y, water
 
 
 def _pipeline_for(
-    members: Ensemble, forcing: ForcingStore, places: Places, backend: ArrayBackend, period: tuple[int, int] | None
+    members: Members, forcing: ForcingStore, places: Places, backend: ArrayBackend, period: tuple[int, int] | None
 ) -> FeaturePipeline:
     """An ensemble's features at `places`. Its normals, if it has any, take a reading of their own over `period`."""
     spec = members[0].spec

@@ -36,8 +36,8 @@ from fluxnets.upscaling.grid import ProductGrid, Tile, TileCells
 from fluxnets.upscaling.layout import ProductLayout
 from fluxnets.upscaling.settings import UpscaleSettings
 from fluxnets.upscaling.streaming import (
-    Ensemble,
     EnsembleState,
+    Members,
     PredictedBlock,
     TimeBlock,
     longest_memory,
@@ -84,7 +84,7 @@ class PlannedProduct:
         """Publish it at its destination if all `tiles` are there, and return whether they are."""
         return (self.extension or self.destination).finish(self.layout.groups, tiles)
 
-    def load_members(self, device: str) -> Ensemble:
+    def load_members(self, device: str) -> Members:
         """The run's members, on `device`."""
         return _load_members(self.run, self.made_from["run"], device, self.step)
 
@@ -109,7 +109,7 @@ class TileWork:
 
     def time_blocks(
         self,
-        ensembles: Sequence[Ensemble],
+        ensembles: Sequence[Members],
         cells: int,
         backend: ArrayBackend,
         checkpoint: Checkpoint | None = None,
@@ -257,7 +257,7 @@ def _wait_for(writing: Sequence[Future]) -> None:
         write.result()  # this raises the error of a write that failed
 
 
-def choose_backend(ensembles: Sequence[Ensemble], device: str) -> ArrayBackend:
+def choose_backend(ensembles: Sequence[Members], device: str) -> ArrayBackend:
     """Torch on `device` if that is a GPU and all `ensembles` compute there; else the CPU's backend."""
     if device == "cpu" or not all(members[0].uses_gpu for members in ensembles):
         return CPU
@@ -268,7 +268,7 @@ def choose_backend(ensembles: Sequence[Ensemble], device: str) -> ArrayBackend:
 
 # Each worker loads a run once. The fingerprint in the key keeps a retrained run from being served stale.
 @lru_cache(maxsize=32)
-def _load_members(run: Path, fingerprint: str, device: str, step: Step) -> Ensemble:
+def _load_members(run: Path, fingerprint: str, device: str, step: Step) -> Members:
     members = [bundle.estimator for bundle in Run(run).members(device)]
     return [member if member.spec.step == step else member.daily() for member in members]
 

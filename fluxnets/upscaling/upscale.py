@@ -17,7 +17,7 @@ from fluxnets.upscaling.drivers import CellClimate
 from fluxnets.upscaling.grid import Tile
 from fluxnets.upscaling.job import UpscaleJob
 from fluxnets.upscaling.settings import UpscaleSettings
-from fluxnets.upscaling.streaming import Ensemble, TimeBlock, longest_memory, stream
+from fluxnets.upscaling.streaming import Members, TimeBlock, longest_memory, stream
 from fluxnets.upscaling.tile_work import TileWork, choose_backend
 
 log = logging.getLogger(__name__)
@@ -140,7 +140,7 @@ def _time_a_sample(work: TileWork, tile: Tile, device: str) -> tuple[float, int]
     sample_stop = min(first + _SAMPLE_STEPS, first + max(block.steps for block in blocks), stop)
     run = partial(stream, forcing, places=places, backend=backend, water_terms=work.settings.water_balance)
 
-    def seconds_per_step(members: Ensemble, block: TimeBlock) -> float:
+    def seconds_per_step(members: Members, block: TimeBlock) -> float:
         started = time.perf_counter()
         for predicted in run(ensembles=[members], blocks=[block], climate_period=(block.first, block.stop)):
             backend.to_numpy(predicted.y[0, -1])  # this waits for a GPU to finish

@@ -27,7 +27,7 @@ from fluxnets.upscaling.drivers import instantaneous_blocks
 from fluxnets.upscaling.extending.packing import PackedState, UnpackableState
 from fluxnets.upscaling.grid import TileCells
 from fluxnets.upscaling.layout import ProductLayout
-from fluxnets.upscaling.streaming import Ensemble, EnsembleState, longest_memory, spin_up_before
+from fluxnets.upscaling.streaming import EnsembleState, Members, longest_memory, spin_up_before
 
 _VALUES_READ_AT_ONCE = 2**22
 # What the log says if a checksum differs. Any other checksum is that of a driver's values.
@@ -78,7 +78,7 @@ class TileCheckpoints:
         self,
         forcing: ForcingStore,
         layout: ProductLayout,
-        members: Ensemble,
+        members: Members,
         cells: TileCells,
         backend: ArrayBackend,
         *,
@@ -144,7 +144,8 @@ class TileCheckpoints:
             return PackedState()
         x = np.tile(self.members[0].scaling.x_mean, (1, len(self.places.lat), 1))
         features = add_stateful_features(self.spec, x)
-        return PackedState.pack([features, self.members[0].stream(self.backend.asarray(x))[1]])
+        ensemble = self.members[0].ensemble(self.members)
+        return PackedState.pack([features, ensemble.stream(self.backend.asarray(x)).state])
 
     def _checksums(self, first: int) -> dict[str, Any]:
         """Of all that the state before step `first` depends on, beside what the product is `made_from`."""

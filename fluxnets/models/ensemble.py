@@ -1,0 +1,46 @@
+"""The members of a run, streamed through time together. `Estimator.ensemble` gives the right kind for a model."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fluxnets.domain.physics import keep_physical
+from fluxnets.features.backends.cpu import BackendArray
+
+
+class EnsembleOutputs(NamedTuple):
+    """What an ensemble gives for one block of time, in the stores' units. Arrays lie where its inputs did."""
+
+    y: BackendArray  # (member, time, place, target), within the targets' physical limits
+    water: BackendArray | None  # (time, place, term): the members' mean of the `WATER_TERMS`, if it was asked for
+    state: Any
+
+
+class Ensemble:
+    """Fitted estimators with the same settings and features. It runs them in turn; subclasses run all at once."""
+
+    def __init__(self, members: Sequence[Any]) -> None:
+        self.members = members
+
+    def stream(self, x: BackendArray, state: Any = None, *, water_terms: bool = False) -> EnsembleOutputs:
+        """As `Estimator.stream` for features `x` `(time, place, feature)`, with any `water_terms`."""
+        targets = self.members[0].targets
+        shape = (len(self.members), *x.shape[:2], len(targets))
+        y = np.empty(shape, np.float32) if isinstance(x, np.ndarray) else x.new_empty(shape)
+        states = list(state or [None] * len(self.members))
+        water: BackendArray = 0
+        for number, member in enumerate(self.members):
+            if water_terms:
+                columns, states[number] = member.stream_water(x, states[number])
+                y[number] = columns[..., : len(targets)]
+                water += columns  # whole rows add up much faster than part of each
+            else:
+                y[number], states[number] = member.stream(x, states[number])
+            keep_physical(y[number], targets)
+        return EnsembleOutputs(y, water[..., len(targets) :] / len(self.members) if water_terms else None, states)
+
+    def spin_up(self, x: BackendArray, state: Any = None) -> Any:
+        """The state that `stream(x, state)` would return."""
+        states = state or [None] * len(self.members)
+        return [member.spin_up(x, before) for member, before in zip(self.members, states, strict=True)]
