@@ -35,7 +35,7 @@ BENCHMARKS = {
     "towers": world.towers,
     "globe": world.globe,
     "fine-globe": world.fine_globe,
-    **{f"train-{model}": partial(training.run, model=model) for model in training.TARGETS},
+    **{f"train-{model}": partial(training.run, model=model) for model in training.PEERS},
 }
 
 if __name__ == "__main__":

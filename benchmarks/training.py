@@ -1,10 +1,9 @@
-"""The time that a fit takes to reach a baseline's best validation loss, on the first fold of the 72 towers.
+"""The time that a fit takes to reach a baseline's best mean of five validations, on the first fold of the 72 towers.
 
 All fits have one thread, as when folds fill a machine's cores, and are timed in processor seconds. The baselines'
 clocks stop for validation; ours does not.
 """
 
-import itertools
 import json
 import os
 import subprocess
@@ -16,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.harness import ROOT, Bench, Result
 from fluxnets.datasets.scaling import Scaling
@@ -24,7 +24,8 @@ from fluxnets.runtime.workers import keep_freed_memory
 from fluxnets.training.config import read_settings
 from fluxnets.training.setups import Setup
 
-TARGETS = {"lstm": 5, "tcn": 3, "fcn": 3}
+PEERS = {"lstm": ("neuralhydrology", "lightning"), "tcn": ("lightning",), "fcn": ("lightning",)}
+_VALIDATIONS = 5  # a baseline's loss jumps by a quarter from one to the next, so its single best is luck
 # One thread, and the reuse of freed memory that our commands ask for.
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": "2000000000", "MALLOC_MMAP_THRESHOLD_": "2000000000"}
 
@@ -59,16 +60,17 @@ def baseline(bench: Bench, loop: str, model: str) -> list[np.ndarray]:
         if loop == "neuralhydrology":
             python = str(bench.folder / "neuralhydrology" / "bin" / "python")
             subprocess.run([sys.executable, "-m", "venv", bench.folder / "neuralhydrology"], check=True)
-            subprocess.run([python, "-m", "pip", "install", "--quiet", "neuralhydrology==1.13.0"], check=True)
+            packages = ["neuralhydrology==1.13.0", f"torch=={torch.__version__.partition('+')[0]}"]
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         command = [python, "-m", f"benchmarks.baselines.{loop}_loop", bench.folder / "sites.npz", model, folder]
         subprocess.run(command, cwd=ROOT, check=True, env=os.environ | _ENVIRONMENT)
     curves = json.loads((folder / "tuned.json").read_text())["curves"]
     return list(map(np.array, curves))
 
 
-def best(curve: np.ndarray, span: int) -> tuple[float, float]:
-    """The lowest mean loss of `span` validations in a row, and the seconds until the first of them."""
-    means = np.convolve(curve[:, 1], np.ones(span) / span, "valid")
+def best(curve: np.ndarray) -> tuple[float, float]:
+    """The lowest mean loss of `_VALIDATIONS` in a row, and the seconds until the first of them."""
+    means = np.convolve(curve[:, 1], np.ones(_VALIDATIONS) / _VALIDATIONS, "valid")
     return means.min(), curve[means.argmin(), 0]
 
 
@@ -90,24 +92,19 @@ def ours(parts: dict, model: str, seed: int, goal: float) -> list[tuple[float, f
 
 
 def run(bench: Bench, model: str) -> Iterator[Result]:
+    """The median of three seeds, against each peer. The target holds against all, and so against the faster."""
     parts = first_fold(bench)
     export(parts, bench.folder / "sites.npz")
     keep_freed_memory()
-    peers = {loop: baseline(bench, loop, model) for loop in ["lightning", *["neuralhydrology"] * (model == "lstm")]}
+    peers = {loop: list(map(best, baseline(bench, loop, model))) for loop in PEERS[model]}
     ours(parts, model, 0, np.inf)  # compiles
-    goals = [min(best(curve, 1)[0] for curve in both) for both in zip(*peers.values(), strict=True)]
+    goals = [min(loss for loss, _ in of_seed) for of_seed in zip(*peers.values(), strict=True)]
     curves = [ours(parts, model, seed, goal) for seed, goal in enumerate(goals)]
-    # A baseline's loss jumps by a third between validations, so its best is a dip. The target is on that all the same.
-    for (loop, theirs), (span, what) in itertools.product(peers.items(), {1: "best", 5: "best mean of five"}.items()):
+    for loop, theirs in peers.items():
         ratios, details = [], []
-        for (loss, seconds), curve in zip((best(one, span) for one in theirs), curves, strict=True):
+        for (loss, seconds), curve in zip(theirs, curves, strict=True):
             spent = next((spent for spent, own in curve if own <= loss), np.inf)
             ratios.append(seconds / spent)
-            own = (
-                f"{spent:.1f} s"
-                if ratios[-1]
-                else f"never: {min(own for _, own in curve):.3f}, stop at {curve[-1][0]:.0f} s"
-            )
-            details.append(f"{loss:.3f} in {seconds:.0f} s against {own}")
-        target = TARGETS[model] if span == 1 else None
-        yield Result(f"training {model}, to {loop}'s {what}", np.median(ratios), target, "; ".join(details))
+            reached = f"{spent:.1f} s" if ratios[-1] else f"never, at best {min(own for _, own in curve):.3f}"
+            details.append(f"{loss:.3f} in {seconds:.0f} s against {reached}")
+        yield Result(f"training {model}, against {loop}", np.median(ratios), 8, "; ".join(details))
