@@ -41,9 +41,9 @@ def choose_devices(wanted: str, kind: type[Estimator]) -> list[str]:
 
 def fits_at_once(gpus: list[str]) -> int:
     """How many fits these GPUs take together. A small network leaves a card mostly idle, so several share one."""
-    import torch
+    from fluxnets.features.backends.transfers import memory_of
 
-    room = [torch.cuda.get_device_properties(gpu).total_memory // _BYTES_PER_FIT for gpu in gpus]
+    room = [memory_of(gpu) // _BYTES_PER_FIT for gpu in gpus]
     return sum(min(max(1, fits), _MOST_FITS_PER_GPU) for fits in room)
 
 
