@@ -124,6 +124,11 @@ class Estimator(ABC, Generic[SettingsT]):
         return [cls]
 
     @classmethod
+    def kind_for_device(cls, settings: SettingsT) -> type["Estimator"]:
+        """The class to choose a device for: its own, unless one of its parts cannot use a GPU and so holds it back."""
+        return next((kind for kind in cls.kinds(settings) if not kind.uses_gpu), cls)
+
+    @classmethod
     def reaches_workers(cls, settings: SettingsT) -> bool:
         """Whether other processes can import it. They cannot if it is defined in a notebook or the running script."""
         return all(kind.__module__ != "__main__" for kind in cls.kinds(settings))

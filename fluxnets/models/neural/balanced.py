@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from fluxnets.datasets.sites import SiteData
@@ -68,31 +69,46 @@ class BalancedEstimator(TorchEstimator[FitSettingsT]):
 
         Args:
             outputs: `(time, place)` each: every target's value, but for evaporation its demand in mm/h; then the share
-                of each such demand that may be supplied.
+                of each such demand that may be supplied. With `(member, time, place)`, all members go at once.
             columns: The features, each `(time, place)`.
             step: The time step of these series.
             stores: Those of each evaporation target, from the last block. It is empty at first.
             with_terms: Whether the `WATER_TERMS` of the first evaporation target are to follow the targets.
 
         Returns:
-            `(time, place, column)` in the stores' units, and the next stores.
+            `(time, place, column)` in the stores' units, after any axis of members, and the next stores.
         """
         y, next_stores = list(outputs[: len(self.targets)]), []
+        *members, _, places = outputs[0].shape
+        draw = accelerated(water.draw_from_stores, self.device)
+        if not stores:
+            empty = outputs[0].new_zeros(2, math.prod(members) * places, dtype=torch.float64)
+            stores = [empty] * len(self.evaporation_units)
         for number, (target, unit) in enumerate(self.evaporation_units.items()):
             budget = water.meet_demand(
                 demand=outputs[target],
                 supplied=outputs[len(self.targets) + number],
                 columns=columns,
                 hours=HOURS[step],
-                stores=stores[number] if stores else None,
+                stores=stores[number],
                 irrigated=self.is_irrigated,
                 with_terms=with_terms and number == 0,
-                draw=accelerated(water.draw_from_stores, self.device),
+                draw=partial(_draw_for_members, draw) if members else draw,
             )
             y[target] = budget.evaporation * unit
             y.extend(budget.terms)
             next_stores.append(budget.stores)
-        return torch.stack(y, dim=-1), next_stores
+        return torch.stack(torch.broadcast_tensors(*y), dim=-1), next_stores
+
+
+def _draw_for_members(
+    draw: Callable[..., water.WaterBudget], demand: Tensor, rain: Tensor, celsius: Tensor, *arguments: Any
+) -> water.WaterBudget:
+    """As `draw`, for a `demand` `(member, time, place)`. To the stores, each member's places are further places."""
+    series = (x.expand_as(demand) for x in (demand, rain, celsius))
+    drawn = draw(*(rearrange(x, "member time place -> time (member place)") for x in series), *arguments)
+    by_member = partial(rearrange, pattern="time (member place) -> member time place", member=len(demand))
+    return water.WaterBudget(by_member(drawn.evaporation), drawn.stores, [by_member(term) for term in drawn.terms])
 
 
 class BalancedSettings(WindowSettings):

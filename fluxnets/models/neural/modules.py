@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+TIME_AXIS = -3
+"""Of `(time, place, column)`, counted from the end, since the modules of `stacked` put the member's axis first."""
 _LONGEST_INITIAL_TIME_SCALE = 1000  # steps
 
 
@@ -128,11 +130,12 @@ class TCNModule(nn.Module):
 
     def forward(self, x: Tensor, state: TCNState | None = None) -> tuple[Tensor, TCNState]:
         x = skip = self.encoder(x)
+        *members, steps, places, width = x.shape
         histories = []
         for number, convolution in enumerate(self.core):
-            history = state.histories[number] if state else x.new_zeros(convolution.reach, *x.shape[1:])
-            x = torch.cat([history, x])
-            histories.append(x[-convolution.reach :].clone())
+            history = state.histories[number] if state else x.new_zeros(*members, convolution.reach, places, width)
+            x = torch.cat([history, x], dim=TIME_AXIS)
+            histories.append(x.narrow(TIME_AXIS, steps, convolution.reach).clone())
             x = self.dropout(convolution(x))
             if number % 2 == 1:  # the end of a block
                 x = skip = (x + skip).relu_()
