@@ -8,13 +8,13 @@ from fluxnets.cli import download, maps, runs, stores, studies  # noqa: F401 (im
 from fluxnets.cli.shared import app
 from fluxnets.errors import UserError
 from fluxnets.runtime import imports
-from fluxnets.runtime.workers import keep_freed_memory
+from fluxnets.runtime.workers import tune_own_process
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fluxnets").setLevel(logging.INFO)
-    keep_freed_memory()
+    tune_own_process()
     try:
         imports.check_working_folder()
         app(arguments)

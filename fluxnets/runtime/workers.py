@@ -1,6 +1,8 @@
 """Work shared over local processes."""
 
+import atexit
 import ctypes
+import gc
 import itertools
 import logging
 import os
@@ -20,6 +22,7 @@ from fluxnets.runtime import imports
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_YOUNG_COLLECTIONS_PER_FULL = 300  # importing torch and Lightning sets off some 150; Python's default is 10
 _worker_number = 0  # of this process
 
 
@@ -44,6 +47,16 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 2**28)
+
+
+def tune_own_process() -> None:
+    """Set up the memory of a command or a worker. A notebook's process is not ours, and is left as it is.
+
+    Searching all of torch's objects for garbage, during imports and again at the exit, would take nearly a second.
+    """
+    keep_freed_memory()
+    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    atexit.register(gc.freeze)
 
 
 def in_processes(work: Callable[[ItemT], ResultT], items: Sequence[ItemT], workers: int) -> Iterator[ResultT]:
@@ -97,7 +110,7 @@ def _start_worker(number: int, parent: int, working_folder: Path, log_level: int
     _worker_number = number
     os.chdir(working_folder)  # as an argument, it also ends the workers that were started in another folder
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
-    keep_freed_memory()
+    tune_own_process()
     imports.allow_working_folder()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fluxnets").setLevel(log_level)
