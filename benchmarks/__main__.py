@@ -29,6 +29,7 @@ BENCHMARKS = {
     "ingest": ingest.run,
     "leave-one-out": leave_one_out.run,
     "breadth": breadth.run,
+    "demo": breadth.demo,
     "adapting": adapting.run,
     "in-memory": in_memory.run,
     "extending": extending.run,

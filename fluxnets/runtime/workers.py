@@ -39,7 +39,8 @@ def cpu_count() -> int:
     import joblib
 
     cores = joblib.cpu_count()
-    return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+    allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or cores
+    return min(cores, int(allotted))
 
 
 def keep_freed_memory() -> None:
