@@ -25,7 +25,6 @@ BENCHMARKS = {
     "loading": loading.run,
     **{f"upscale-{model}": partial(upscaling.network, model=model) for model in upscaling.TARGETS},
     "upscale-xgboost": upscaling.trees,
-    "upscale-multiscale": upscaling.multiscale,
     "ingest": ingest.run,
     "leave-one-out": leave_one_out.run,
     "breadth": breadth.run,

@@ -56,7 +56,7 @@ def towers(bench: Bench) -> Iterator[Result]:
         for scale, target in of_scales.items():
             nse = scores.query("scale == @scale")["nse"]
             yield Result(f"{part or 'hourly'} towers, {scale} NSE", nse.median(), target, f"{len(nse)} sites", "")
-    store = _all_hours_with_evi(bench)
+    store = all_hours_with_evi(bench)
     for features in (("met", "prec", "EVI"), ("met", "prec")):
         sites = pd.DataFrame(_nights_and_days(bench, ensemble(bench, features), store))
         for what, values in sites.items():
@@ -65,7 +65,7 @@ def towers(bench: Bench) -> Iterator[Result]:
             )
 
 
-def _all_hours_with_evi(bench: Bench) -> TowerStore:
+def all_hours_with_evi(bench: Bench) -> TowerStore:
     """These towers' files have no EVI, but the daily table has it for some of them."""
     folder, store, table = bench.data / "towers", bench.folder / "allhours-evi.zarr", bench.folder / "evi.parquet"
     if not store.exists():

@@ -24,6 +24,7 @@ class Member:
     def __init__(self, folder: Path, device: str = "cpu") -> None:
         bundle = json.loads((folder / "bundle.json").read_text())
         own, self.features = bundle["settings"], bundle["features"]["names"]
+        self.resolutions = bundle["features"]["resolutions"]  # the time step at which each driver was learnt
         kind, keys = {"lstm": (LSTM, ["layers"]), "tcn": (TCN, ["kernel", "blocks"]), "fcn": (FCN, ["layers"])}[
             bundle["model"]
         ]
@@ -60,27 +61,45 @@ class Member:
         return torch.cat(parts)
 
 
+def by_solar_day(driver: xr.DataArray, strip: xr.DataArray, times: np.ndarray) -> np.ndarray:
+    """`(time, land cell)`: each hour has the mean of its solar day. The means are taken on the driver's own grid."""
+    leads = np.round(np.broadcast_to(strip["lon"], strip.shape)[strip.values] / 15).astype(int)  # hours ahead of UTC
+    values = np.empty((len(times), len(leads)), np.float32)
+    for lead in np.unique(leads):
+        shift = np.timedelta64(lead, "h")
+        daily = driver
+        if len(driver) == len(times):
+            daily = driver.assign_coords(time=times + shift).resample(time="1D").mean()
+        day = daily.indexes["time"].get_indexer(times + shift, method="ffill").clip(min=0)
+        values[:, leads == lead] = at_cells(daily, strip)[:, leads == lead][day]
+    return values
+
+
+def at_cells(driver: xr.DataArray, strip: xr.DataArray) -> np.ndarray:
+    """`(time, land cell)`."""
+    return driver.interp(lat=strip["lat"], lon=strip["lon"]).values[:, strip.values]
+
+
 def upscale(run: Path, forcing: Path, out: Path, cells: int, steps: int, region: tuple, device: str = "cpu") -> None:
     members = [Member(folder, device) for folder in sorted((run / "members").iterdir()) if folder.name.isdigit()]
-    met, cover = (xr.open_zarr(forcing, group=name, chunks=None).load() for name in ("met", "landcover"))
-    met = met.fillna(0)  # the sunlight of one midnight
-    land = ~cover["igbp"].sel(lat=slice(*region[:2]), lon=slice(*region[2:])).isin([0, 15, 255])
-    start = (met["time"].values[0] - np.datetime64("1970")) / np.timedelta64(1, "h")
+    groups, resolutions = xr.open_groups(forcing, engine="zarr", chunks=None), members[0].resolutions
+    # The sunlight of one midnight is missing.
+    drivers = {name: group[name].fillna(0) for group in groups.values() for name in group if name in resolutions}
+    land = ~groups["/landcover"]["igbp"].sel(lat=slice(*region[:2]), lon=slice(*region[2:])).isin([0, 15, 255])
+    times = groups["/met"]["time"].values
+    hours = (times[0] - np.datetime64("1970")) / np.timedelta64(1, "h") + np.arange(-1, len(times) + 1)
     rows, strips = max(1, max(cells, _STRIP_CELLS) // land.sizes["lon"]), []
     for top in range(0, land.sizes["lat"], rows):
         strip = land[top : top + rows]
-        fine = met.interp(lat=strip["lat"], lon=strip["lon"]).stack(cell=["lat", "lon"]).isel(cell=strip.values.ravel())
-        sun = potential_radiation(start + np.arange(-1, met.sizes["time"] + 1), fine["lat"].values, fine["lon"].values)
-        columns = {
-            "SW_IN_POT": sun[1:],
-            "dSW_IN_POT": np.diff(sun, axis=0),
-            **{name: fine[name].values for name in met},
-        }
-        x = torch.from_numpy(np.stack([columns[name] for name in members[0].features], axis=-1, dtype=np.float32)).to(
-            device
-        )
+        places = strip.stack(cell=["lat", "lon"]).isel(cell=strip.values.ravel())
+        sun = potential_radiation(hours, places["lat"].values, places["lon"].values)
+        columns = {"SW_IN_POT": sun[1:], "dSW_IN_POT": np.diff(sun, axis=0)}
+        for name, driver in drivers.items():
+            columns[name] = by_solar_day(driver, strip, times) if resolutions[name] == "1D" else at_cells(driver, strip)
+        x = torch.from_numpy(np.stack([columns[name] for name in members[0].features], axis=-1, dtype=np.float32))
+        x = x.to(device)
         y = torch.stack([member(x, cells, steps) for member in members]).cpu().numpy()
-        hourly = xr.DataArray(y, fine.coords, ["member", "time", "cell"])
+        hourly = xr.DataArray(y, places.coords, ["member", "time", "cell"]).assign_coords(time=times)
         strips.append((24 * hourly.resample(time="MS").mean(skipna=False)).unstack("cell").reindex_like(strip))
     monthly = xr.concat(strips, "lat")
     spread = abs(monthly - monthly.median("member")).median("member")
