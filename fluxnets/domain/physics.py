@@ -205,6 +205,15 @@ def sun_position(utc_hours: float) -> tuple[float, float, float]:
 
 
 @compiled
+def sun_positions(utc_hours: np.ndarray) -> np.ndarray:
+    """The three terms of `sun_position`, `(time, 3)`, at each of `utc_hours` `(time,)`."""
+    positions = np.empty((len(utc_hours), 3))
+    for t in range(len(utc_hours)):
+        positions[t, 0], positions[t, 1], positions[t, 2] = sun_position(utc_hours[t])
+    return positions
+
+
+@compiled
 def _daylight_integral(a: float, b: float, start: float, stop: float) -> float:
     """The integral of max(0, a + b cos ω) over the hour angle ω, from `start` to `stop` in radians."""
     sunset = math.acos(min(1.0, max(-1.0, -a / max(b, 1e-12))))

@@ -4,15 +4,20 @@ To add one, subclass `StatefulFeature` in a file of its own, and name it in `spe
 """
 
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fluxnets.domain import physics
 from fluxnets.domain.variables import REANALYSIS_SUFFIX
+from fluxnets.features.backends.cpu import BackendArray
 from fluxnets.runtime.jit import compiled
+
+if TYPE_CHECKING:  # torch takes seconds to import, so only the methods for a device do that
+    from torch import Tensor
 
 DEFICITS = {"DEFICIT_50": 50.0, "DEFICIT_300": 300.0}  # mm that each bucket holds: topsoil, and a deep root zone
 _DEFICIT_DRIVERS = ("TA", "SW_IN", "P")
@@ -57,6 +62,16 @@ class StatefulFeature(ABC):
             The state after the block.
         """
 
+    def advance_on_device(self, x: "Tensor", state: Any) -> Any:
+        """As `advance` for a tensor, with None for the `state` at the start of a record.
+
+        Unless a family overrides this, each block goes to the host and back, which holds up a GPU.
+        """
+        on_host = x.cpu()
+        state = self.advance(on_host.numpy(), self.initial_state(on_host.numpy()) if state is None else state)
+        x.copy_(on_host)
+        return state
+
 
 def measured_or_reanalysis(name: str, available: Container[str]) -> str | None:
     """`name` if it is `available`, else its reanalysis, such as `TA_ERA` for `TA`; None if neither is."""
@@ -95,16 +110,30 @@ class MovingAverages(StatefulFeature):
     def drivers(name: str, available: Container[str]) -> Sequence[str]:
         return [name.rpartition("_mean")[0]]
 
-    def initial_state(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def initial_state(self, x: BackendArray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros((x.shape[1], len(self.columns))), np.zeros(len(self.columns))
 
     def advance(self, x: np.ndarray, state: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        sources, halvings = self._sources_and_halvings()
+        means, weights = (part.copy() for part in state)
+        _average(x, sources, np.array(self.columns), 1 - 0.5**halvings, means, weights)
+        return means, weights
+
+    def advance_on_device(self, x: "Tensor", state: Any) -> Any:
+        from fluxnets.features.backends import recurrences, transfers
+
+        sources, halvings = self._sources_and_halvings()
+        constants = [transfers.constant(values, x.device) for values in (sources, self.columns, halvings)]
+        state = transfers.on_device(state or self.initial_state(x), x.device)
+        for piece in x.split(max(1, int(recurrences.MOST_HALVINGS / halvings.max()))):
+            state = recurrences.moving_averages(piece, *constants, *state)
+        return state
+
+    def _sources_and_halvings(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each average, the column that it follows and the length of a step in half-lives."""
         averages = list(filter(None, map(parse_moving_average, self.names)))
         sources = np.array([self.names.index(average.source) for average in averages])
-        half_lives = np.array([average.half_life_hours for average in averages])
-        means, weights = (part.copy() for part in state)
-        _average(x, sources, np.array(self.columns), 1 - 0.5 ** (self.step_hours / half_lives), means, weights)
-        return means, weights
+        return sources, self.step_hours / np.array([average.half_life_hours for average in averages])
 
 
 @compiled
@@ -141,14 +170,25 @@ class WaterDeficits(StatefulFeature):
     def drivers(name: str, available: Container[str]) -> Sequence[str]:
         return deficit_drivers(available) or _DEFICIT_DRIVERS
 
-    def initial_state(self, x: np.ndarray) -> np.ndarray:
+    def initial_state(self, x: BackendArray) -> np.ndarray:
         return np.tile(self._capacities() / 2, (x.shape[1], 1))
 
     def advance(self, x: np.ndarray, state: np.ndarray) -> np.ndarray:
-        celsius, light, rain = (x[..., self.names.index(name)] for name in deficit_drivers(self.names))
-        potential, deficits = physics.makkink(celsius, light), state.copy()
+        (potential, rain), deficits = self._potential_and_rain(x), state.copy()
         _drain(x, potential, rain, np.array(self.columns), self._capacities(), float(self.step_hours), deficits)
         return deficits
+
+    def advance_on_device(self, x: "Tensor", state: Any) -> "Tensor":
+        from fluxnets.features.backends import recurrences, transfers
+
+        columns, capacities = (transfers.constant(values, x.device) for values in (self.columns, self._capacities()))
+        (deficits,) = transfers.on_device([self.initial_state(x) if state is None else state], x.device)
+        potential, rain = self._potential_and_rain(x)
+        return recurrences.water_deficits(x, potential, rain, columns, capacities, float(self.step_hours), deficits)
+
+    def _potential_and_rain(self, x: BackendArray) -> tuple[BackendArray, BackendArray]:
+        celsius, light, rain = (x[..., self.names.index(name)] for name in deficit_drivers(self.names))
+        return physics.makkink(celsius, light), rain
 
     def _capacities(self) -> np.ndarray:
         return np.array([DEFICITS[self.names[column]] for column in self.columns])
@@ -186,15 +226,16 @@ class WindowMeans(StatefulFeature):
 
     drivers = staticmethod(MovingAverages.drivers)
 
-    def initial_state(self, x: np.ndarray) -> dict[int, np.ndarray]:
+    def initial_state(self, x: BackendArray) -> dict[int, BackendArray]:
         lengths: dict[int, int] = {}
         for source, _, far in map(self._window, self.columns):
             lengths[source] = max(far, lengths.get(source, 0))
-        return {source: x[:1, :, source].repeat(length, axis=0) for source, length in lengths.items()}
+        return {source: _library_of(x).tile(x[:1, :, source], (length, 1)) for source, length in lengths.items()}
 
-    def advance(self, x: np.ndarray, state: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
-        series = {source: np.concatenate([earlier, x[..., source]]) for source, earlier in state.items()}
-        sums = {source: values.cumsum(axis=0, dtype=np.float64) for source, values in series.items()}
+    def advance(self, x: BackendArray, state: dict[int, BackendArray]) -> dict[int, BackendArray]:
+        library = _library_of(x)
+        series = {source: library.concatenate([earlier, x[..., source]]) for source, earlier in state.items()}
+        sums = {source: values.cumsum(0, dtype=library.float64) for source, values in series.items()}
         for column in self.columns:
             source, near, far = self._window(column)
             now = len(state[source])  # where the block begins in the series
@@ -202,9 +243,20 @@ class WindowMeans(StatefulFeature):
             x[..., column] = total / (far - near)
         return {source: values[len(x) :] for source, values in series.items()}
 
+    def advance_on_device(self, x: "Tensor", state: Any) -> dict[int, "Tensor"]:
+        from fluxnets.features.backends import transfers
+
+        state = state or self.initial_state(x)
+        return self.advance(x, dict(zip(state, transfers.on_device(list(state.values()), x.device), strict=True)))
+
     def _window(self, column: int) -> tuple[int, int, int]:
         """The column of a mean's source, and how many steps ago its window ends and begins."""
         source, _, days = self.names[column].rpartition("_mean")
         first_day, last_day = map(int, days.removesuffix("d").split("to"))
         near, far = round((first_day - 1) * 24 / self.step_hours), round(last_day * 24 / self.step_hours)
         return self.names.index(source), near, max(far, near + 1)
+
+
+def _library_of(x: BackendArray) -> Any:
+    """numpy or torch, for the functions that both have."""
+    return np if isinstance(x, np.ndarray) else sys.modules["torch"]

@@ -63,16 +63,16 @@ def instantaneous_features(
         columns[name] = _FORMULAE[name](*(columns[source] for source in DERIVED[name]))
     if spec.has_day_means:
         columns |= _day_means(spec, drivers, columns, places, first, stop, backend)
-    x = backend.empty((stop - first, len(places.lat), len(spec.names)))
-    for number, name in enumerate(spec.names):
-        x[:, :, number] = 0 if needs_other_steps(name) else columns[name]
-    return x
+    in_order = [0 if needs_other_steps(name) else columns[name] for name in spec.names]
+    return backend.stack_features(in_order, stop - first, len(places.lat))
 
 
 def _time_and_place(spec: FeatureSpec, places: Places, first: int, stop: int, backend: ArrayBackend) -> _Columns:
     """Those of a model's features that need no driver."""
     utc_hours = timeaxis.to_hours(timeaxis.edges(first - 1, stop, spec.step)) - places.utc_offset
-    columns = {"lat": backend.asarray(places.lat), "lon": backend.asarray((places.lon + 180) % 360 - 180)}
+    columns = {}
+    if {"lat", "lon"} & set(spec.names):
+        columns |= {"lat": backend.constant(places.lat), "lon": backend.constant((places.lon + 180) % 360 - 180)}
     if set(SUN_FEATURES) & set(spec.names):
         columns |= _sun(utc_hours, places, backend)
     if CLOCK in spec.names:
@@ -97,13 +97,13 @@ def _plant_types(places: Places, backend: ArrayBackend) -> _Columns:
         borrowers = [name for name, lender in BORROWED_PFTS.items() if lender == pft]
         pft_of_class[[IGBP.index(name) for name in (*classes, *borrowers)]] = number
     pfts = pft_of_class[places.igbp]
-    return {name: backend.asarray(np.where(pfts < 0, np.nan, pfts == n)) for n, name in enumerate(PFT_FEATURES)}
+    return {name: backend.constant(np.where(pfts < 0, np.nan, pfts == n)) for n, name in enumerate(PFT_FEATURES)}
 
 
 def _calendar(utc_hours: np.ndarray, places: Places, backend: ArrayBackend) -> _Columns:
     """The share of the year gone, and the season. South of the equator both are half a year on, to mean the same."""
-    middle = (utc_hours[:-1] + utc_hours[1:]) / 2
-    hemisphere = backend.asarray(np.where(places.lat < 0, 0.5, 0))
+    middle = backend.along_time((utc_hours[:-1] + utc_hours[1:]) / 2)
+    hemisphere = backend.constant(np.where(places.lat < 0, 0.5, 0))
     share = (backend.asarray(middle / _YEAR_HOURS % 1)[:, None] + hemisphere) % 1
     quarter = (share + _DECEMBER) % 1 // 0.25
     return {"TIME_OF_YEAR": share, **{name: quarter == number for number, name in enumerate(SEASON_FEATURES)}}

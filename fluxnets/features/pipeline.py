@@ -14,7 +14,7 @@ from fluxnets import timeaxis
 from fluxnets.features.backends.cpu import CPU, ArrayBackend, BackendArray
 from fluxnets.features.instantaneous import Drivers, instantaneous_features
 from fluxnets.features.resampling import Places
-from fluxnets.features.spec import FeatureSpec, is_stateful, normal_source, stateful_families
+from fluxnets.features.spec import FeatureSpec, normal_source, stateful_families
 from fluxnets.runtime.jit import compiled
 from fluxnets.timeaxis import Step
 
@@ -62,14 +62,8 @@ class FeaturePipeline:
         """Write the normals and stateful features into `x`, which has no gaps, and return the state after `state`."""
         for column, name in enumerate(self.spec.names):
             if normal_source(name):
-                x[:, :, column] = self.backend.asarray(self.normals[column])
-        if not any(map(is_stateful, self.spec.names)):
-            return {}
-        # These go step by step, which a GPU does slowly. On the CPU, neither conversion copies anything.
-        on_host = self.backend.to_numpy(x)
-        state = add_stateful_features(self.spec, on_host, state)
-        x[...] = self.backend.asarray(on_host)
-        return state
+                x[:, :, column] = self.backend.constant(self.normals[column])
+        return add_stateful_features(self.spec, x, state)
 
     def with_climate(self, monthly_means: np.ndarray) -> "FeaturePipeline":
         """This pipeline with its normals, from the features' `monthly_means` `(month, place, feature)`, NaN if unseen.
@@ -85,12 +79,12 @@ class FeaturePipeline:
         return replace(self, normals=normals)
 
 
-def add_stateful_features(spec: FeatureSpec, x: np.ndarray, state: FeatureState | None = None) -> FeatureState:
+def add_stateful_features(spec: FeatureSpec, x: BackendArray, state: FeatureState | None = None) -> FeatureState:
     """Compute the stateful features of a block from its other features, in place.
 
     Args:
         spec: Names the columns of `x`, and gives its time step.
-        x: Float32 `(time, place, feature)`, without gaps.
+        x: Float32 `(time, place, feature)`, without gaps: an array, or a tensor on any device.
         state: What the call for the block before returned; None at the start of a record. It is not modified.
 
     Returns:
@@ -99,9 +93,13 @@ def add_stateful_features(spec: FeatureSpec, x: np.ndarray, state: FeatureState 
     next_state = {}
     for family in stateful_families():
         features = family(spec.names, timeaxis.HOURS[spec.step])
-        if features.columns:
-            before = state[family.__name__] if state else features.initial_state(x)
-            next_state[family.__name__] = features.advance(x, before)
+        if not features.columns:
+            continue
+        before = state[family.__name__] if state else None
+        if isinstance(x, np.ndarray):
+            next_state[family.__name__] = features.advance(x, before if state else features.initial_state(x))
+        else:
+            next_state[family.__name__] = features.advance_on_device(x, before)
     return next_state
 
 

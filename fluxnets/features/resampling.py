@@ -38,6 +38,7 @@ class DriverSeries(NamedTuple):
     values: BackendArray  # (time, place), float32, in the stores' units
     first: int  # the number of the first interval, as `timeaxis.index_of` counts
     step: Step
+    has_gaps: bool = True  # false if each place is known to have all its values or none, which spares a search
 
 
 def span_needed(spec: FeatureSpec, name: str, driver_step: Step, first: int, stop: int) -> tuple[int, int]:
@@ -85,7 +86,7 @@ def at_model_step(
     name = smoothed_source(feature) or feature
     values, start, step = _as_rate(name, driver, backend), driver.first, driver.step
     if feature != name:
-        values = _savitzky_golay(values, step)
+        values = _savitzky_golay(values, step, backend)
     learnt_step = spec.resolutions.get(name, spec.step)
     if timeaxis.is_subdaily(learnt_step):
         learnt_step = spec.step
@@ -110,9 +111,8 @@ def solar_day_means(name: str, driver: DriverSeries, places: Places, backend: Ar
     first_day = int(days.period_of.min())
     means = backend.period_means(values, days.counted_from(first_day), _COVERAGE_FOR_A_STEP)
     means = backend.interpolate_gaps(means, longest=1, hold=1)
-    missing = means != means  # NaN, in arrays and tensors alike
-    means[missing] = backend.period_means(values, days.counted_from(first_day), least_coverage=0)[missing]
-    return DriverSeries(means, first_day, "1D")
+    partial_means = backend.period_means(values, days.counted_from(first_day), least_coverage=0)
+    return DriverSeries(backend.first_known(means, partial_means), first_day, "1D")
 
 
 def locate_periods(first: int, stop: int, fine: Step, coarse: Step, places: Places) -> PeriodLookup:
@@ -154,8 +154,8 @@ def _as_rate(name: str, driver: DriverSeries, backend: ArrayBackend) -> BackendA
     values = driver.values
     if describe(name).kind == "total":
         bounds = timeaxis.to_hours(timeaxis.edges(driver.first, driver.first + len(values), driver.step))
-        values = values / backend.asarray(np.diff(bounds)[:, None])
-    return interpolate_short_gaps(values, name, driver.step, backend)
+        values = values / backend.asarray(backend.along_time(np.diff(bounds)))[:, None]
+    return interpolate_short_gaps(values, name, driver.step, backend) if driver.has_gaps else values
 
 
 def _smoothing_steps(step: str) -> int:
@@ -163,7 +163,7 @@ def _smoothing_steps(step: str) -> int:
     return round(_SMOOTHING_DAYS * 24 / HOURS[step])
 
 
-def _savitzky_golay(values: BackendArray, step: str) -> BackendArray:
+def _savitzky_golay(values: BackendArray, step: str, backend: ArrayBackend) -> BackendArray:
     """Each of `values` `(time, place)` from a parabola through its window; unchanged where the window has a gap."""
     half, stride = _smoothing_steps(step), timeaxis.steps_per_day(step)
     length = len(values) - 2 * half
@@ -172,6 +172,6 @@ def _savitzky_golay(values: BackendArray, step: str) -> BackendArray:
     offsets = np.arange(-half, half + 1, stride) / half
     weights = np.linalg.pinv(np.vander(offsets, 3))[-1].tolist()  # they give the parabola's value at the centre
     fitted: BackendArray = sum(weight * values[tap * stride :][:length] for tap, weight in enumerate(weights))
-    smoothed, known = values + 0, fitted == fitted  # a copy and a test for NaN, in arrays and tensors alike
-    smoothed[half:-half][known] = fitted[known]
+    smoothed = values + 0  # a copy, of arrays and tensors alike
+    smoothed[half:-half] = backend.first_known(fitted, values[half:-half])
     return smoothed

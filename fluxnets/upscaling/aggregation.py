@@ -99,10 +99,14 @@ class Aggregator:
         if timeaxis.index_of(edges[-1], self.group.period) == periods[-1] and not is_last:
             self._unfinished = sums[-slots:], counts[-slots:]
             sums, counts = sums[:-slots], counts[:-slots]
+        if len(sums):
+            sums, counts = self.backend.download([sums, counts])
+        else:  # no period has ended, so a device need not be waited for
+            sums, counts = np.empty(sums.shape), np.empty(counts.shape)
         return self._means(self._on_product_cells(sums, axis=2), self._on_product_cells(counts, axis=1), first_period)
 
-    def _on_product_cells(self, sums: BackendArray, axis: int) -> np.ndarray:
-        return self.cells.pool(self.cells.on_all_places(self.backend.to_numpy(sums), axis), axis)
+    def _on_product_cells(self, sums: np.ndarray, axis: int) -> np.ndarray:
+        return self.cells.pool(self.cells.on_all_places(sums, axis), axis)
 
     def _means(self, sums: np.ndarray, counts: np.ndarray, first_period: int) -> GroupMeans:
         """From `sums` `(bin, member, cell, target)` and `counts` `(bin, cell)`. A bin is one slot of one period."""

@@ -28,7 +28,7 @@ class TileFindings(NamedTuple):
 
 
 class LongTermSums(NamedTuple):
-    """What is gathered over a number of `steps`. The first axis has two parts: the whole years, and the rest."""
+    """What a backend gathers over a number of `steps`. The first axis has two parts: the whole years, and the rest."""
 
     fluxes: Any = 0  # (2, place, target), of the ensemble's mean
     counts: Any = 0  # (2, place), of the valid steps
@@ -52,23 +52,24 @@ class TileDiagnostics:
 
     def go_on_from(self, sums: LongTermSums, first: int) -> None:
         """Take the `sums` that a shorter product had before step `first`. Its last part of a year may now be whole."""
-        self.sums = sums
+        fluxes, counts = (self.backend.asarray(parts, np.float64) for parts in sums[:2])
         if timeaxis.start_of(first, self.spec.step) <= self.end_of_years:
-            fluxes, counts = (np.stack([parts.sum(axis=0), np.zeros_like(parts[1])]) for parts in sums[:2])
-            self.sums = LongTermSums(fluxes, counts, sums.steps)
+            for parts in (fluxes, counts):
+                parts[0] += parts[1]
+                parts[1] = 0
+        self.sums = LongTermSums(fluxes, counts, sums.steps)
 
     def add(self, y: BackendArray, valid: BackendArray, first: int) -> None:
         """Take in the predictions `y` `(member, time, place, target)` from step `first`, where they are `valid`."""
         is_rest = timeaxis.edges(first, first + len(valid) - 1, self.spec.step) >= self.end_of_years
-        by_part = self.backend.sum_by_bin(y.mean(0)[None], valid, is_rest.astype(np.int64), 2)
-        (fluxes, counts), before = map(self.backend.to_numpy, by_part), self.sums
+        fluxes, counts = self.backend.sum_by_bin(y.mean(0)[None], valid, is_rest.astype(np.int64), 2)
+        before = self.sums
         self.sums = LongTermSums(before.fluxes + fluxes[:, 0], before.counts + counts, before.steps + len(valid))
 
     def finish(self, trust: Trust, climate: CellClimate) -> TileFindings:
         """The tile's maps and totals, given the run's `trust` and the `climate` of all the tile's places."""
         cells, places = self.cells, self.cells.places
-        sums = cells.on_all_places(self.sums.fluxes, axis=1)
-        counts = cells.on_all_places(self.sums.counts, axis=1)
+        sums, counts = (cells.on_all_places(parts, axis=1) for parts in self.backend.download(self.sums[:2]))
         maps, totals = self._applicability(trust, climate, np.abs(sums.sum(axis=0)))
         totals["missing_steps"] = self.sums.steps * len(cells.area) - counts.sum()
         if self.layout.water_years:

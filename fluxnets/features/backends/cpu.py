@@ -1,5 +1,6 @@
 """The interface of an array backend, with its implementation in numpy and numba."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +36,25 @@ class ArrayBackend:
 
     cell_steps_per_block = 2**20
 
-    def asarray(self, values: np.ndarray) -> BackendArray:
-        """`values` as float32 on this backend."""
-        return np.asarray(values, np.float32)
+    def asarray(self, values: BackendArray, dtype: type = np.float32) -> BackendArray:
+        """`values`, from the host or from this backend, on this backend and of the numpy type `dtype`."""
+        return np.asarray(values, dtype)
+
+    def upload(self, arrays: Sequence[np.ndarray]) -> list[BackendArray]:
+        """Each of the host's `arrays` as float32 on this backend. They go to a device in one transfer."""
+        return [self.asarray(values) for values in arrays]
+
+    def constant(self, values: np.ndarray) -> BackendArray:
+        """As `asarray`, for `values` that are the same in every block. A device keeps them, so never change them."""
+        return self.asarray(values)
+
+    def along_time(self, values: np.ndarray) -> BackendArray:
+        """`values` `(time,)` on this backend, with their own type. A device counts out evenly spaced ones by itself."""
+        return values
+
+    def download(self, arrays: Sequence[BackendArray]) -> list[np.ndarray]:
+        """As `to_numpy` for several `arrays` of one type. They come from a device in one transfer."""
+        return list(arrays)
 
     def to_numpy(self, values: BackendArray) -> np.ndarray:
         """`values` as a numpy array of the same type, which may share their memory."""
@@ -47,7 +64,18 @@ class ArrayBackend:
         """A float32 array of this `shape`, not yet filled."""
         return np.empty(shape, np.float32)
 
-    def interpolate_to_cells(self, bilinear: Bilinear, field: np.ndarray) -> BackendArray:
+    def stack_features(self, columns: Sequence[BackendArray | float], steps: int, places: int) -> BackendArray:
+        """Float32 `(time, place, feature)` from `columns` that each broadcast to `(steps, places)`."""
+        x = self.empty((steps, places, len(columns)))
+        for number, column in enumerate(columns):
+            x[:, :, number] = column
+        return x
+
+    def first_known(self, values: BackendArray, others: BackendArray) -> BackendArray:
+        """`values`, or `others` where these are NaN."""
+        return np.where(np.isnan(values), others, values)
+
+    def interpolate_to_cells(self, bilinear: Bilinear, field: BackendArray) -> BackendArray:
         """The series `(time, cell)` of a `field` `(time, row, column)` that is given on the nodes of `bilinear`."""
         return bilinear(field)
 

@@ -1,14 +1,17 @@
-"""Arrays on their way to a torch device, without making the host wait for it; and how much the device can hold."""
+"""Arrays on their way to and from a torch device, with as few waits as can be; and how much the device holds."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 _ALIGNMENT = 16  # bytes: every type can be read from such an address, and a card reads fastest from it
+_CONSTANTS_KEPT = 256  # those of several tiles and models
 _MODEST_MEMORY = 8 * 2**30  # bytes, assumed of a device that does not tell
 
 
@@ -27,6 +30,30 @@ def upload(arrays: Sequence[np.ndarray], device: str | torch.device) -> list[Ten
         sent[start:][: array.nbytes].view(getattr(torch, array.dtype.name)).view(array.shape)
         for array, start in zip(arrays, starts, strict=True)
     ]
+
+
+def on_device(arrays: Sequence[Any], device: str | torch.device) -> Sequence[Tensor]:
+    """`arrays` themselves if they are tensors, else their `upload`. A state begins on the host, and then stays."""
+    return arrays if isinstance(arrays[0], Tensor) else upload(arrays, device)
+
+
+def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Copies of `tensors`, which are of one type. The host waits for the device once."""
+    joined = torch.cat([tensor.flatten() for tensor in tensors]).cpu()
+    parts = joined.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]
+
+
+def constant(values: ArrayLike, device: str | torch.device) -> Tensor:
+    """`values` on `device`, with their own type. Equal ones are uploaded only once, so never change the result."""
+    array = np.asarray(values)
+    return _constant(array.tobytes(), array.dtype, array.shape, torch.device(device))
+
+
+@lru_cache(maxsize=_CONSTANTS_KEPT)
+def _constant(content: bytes, dtype: np.dtype, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    with torch.inference_mode(False):  # so that training can use it too
+        return upload([np.frombuffer(content, dtype).reshape(shape)], device)[0]
 
 
 def memory_of(device: str | torch.device) -> int:
