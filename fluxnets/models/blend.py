@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from fluxnets.datasets.corpus import Corpus
 from fluxnets.errors import UserError
+from fluxnets.features.backends.cpu import BackendArray
+from fluxnets.models.ensemble import Ensemble, EnsembleOutputs
 from fluxnets.models.estimator import Estimator, Fit, combined_memory, find_estimator, model_settings, with_defaults
 from fluxnets.settings import Settings
 
@@ -44,12 +46,18 @@ class BlendSettings(Settings):
 
 
 class Blend(Estimator[BlendSettings]):
-    """Every part sees the features that any of them asks for. All compute on the CPU.
+    """Every part sees the features that any of them asks for. The state is a list of the parts' states.
 
-    The state is a list of the parts' states.
+    A GPU is chosen only if every part can use it, since any other would keep it waiting: see `kind_for_device`.
     """
 
     settings_class = BlendSettings
+    uses_gpu = True
+
+    def __init_subclass__(cls) -> None:
+        """A subclass may work on arrays alone, so it gets a GPU only if it sets `uses_gpu` itself."""
+        super().__init_subclass__()
+        cls.uses_gpu = vars(cls).get("uses_gpu", False)
 
     @classmethod
     def inputs(cls, settings: BlendSettings, features: Sequence[str]) -> Sequence[str]:
@@ -65,11 +73,18 @@ class Blend(Estimator[BlendSettings]):
     def kinds(cls, settings: BlendSettings) -> Sequence[type[Estimator]]:
         return [cls, *(inner for kind, part in _resolve_parts(settings) for inner in kind.kinds(part))]
 
+    @classmethod
+    def ensemble(cls, members: Sequence[Any]) -> Ensemble:
+        are_alike = all(member.settings == members[0].settings for member in members)
+        return BlendEnsemble(members) if cls is Blend and are_alike else Ensemble(members)
+
     @cached_property
     def parts(self) -> list[Estimator]:
         """The models that are blended."""
-        parts = _resolve_parts(self.settings)
-        return [kind(settings, self.spec, self.targets, self.scaling, "cpu") for kind, settings in parts]
+        return [
+            kind(settings, self.spec, self.targets, self.scaling, self.device if kind.uses_gpu else "cpu")
+            for kind, settings in _resolve_parts(self.settings)
+        ]
 
     @property
     def memory(self) -> int | None:
@@ -89,16 +104,21 @@ class Blend(Estimator[BlendSettings]):
             part.fit(train, valid, Fit(fit.seed + _SEED_STRIDE * number, folder, record))
             first_step = last_step
 
-    def stream(self, x: np.ndarray, state: Any = None) -> tuple[np.ndarray, Any]:
-        weights = self.settings.weights or [1.0] * len(self.parts)
-        states, weighted = list(state or [None] * len(self.parts)), []
-        for number, part in enumerate(self.parts):
-            y, states[number] = part.stream(x, states[number])
-            weighted.append(y * np.float32(weights[number] / sum(weights)))
-        return np.asarray(sum(weighted)), states
+    def stream(self, x: BackendArray, state: Any = None) -> tuple[BackendArray, Any]:
+        states = state or [None] * len(self.parts)
+        results = [part.stream(_input_of(part, x), before) for part, before in zip(self.parts, states, strict=True)]
+        return self.weighted_mean([y for y, _ in results], like=x), [after for _, after in results]
 
-    def spin_up(self, x: np.ndarray, state: Any = None) -> Any:
-        return [part.spin_up(x, state[number] if state else None) for number, part in enumerate(self.parts)]
+    def spin_up(self, x: BackendArray, state: Any = None) -> Any:
+        states = state or [None] * len(self.parts)
+        return [part.spin_up(_input_of(part, x), before) for part, before in zip(self.parts, states, strict=True)]
+
+    def weighted_mean(self, predictions: Sequence[BackendArray], like: BackendArray) -> BackendArray:
+        """Of the parts' `predictions`, as an array or as a tensor on the device, whichever `like` is."""
+        if not isinstance(like, np.ndarray):
+            predictions = [like.new_tensor(y) if isinstance(y, np.ndarray) else y for y in predictions]
+        weights = self.settings.weights or [1.0] * len(self.parts)
+        return sum(y * (weight / sum(weights)) for y, weight in zip(predictions, weights, strict=True))
 
     def save(self, folder: Path) -> None:
         for number, part in enumerate(self.parts):
@@ -108,6 +128,39 @@ class Blend(Estimator[BlendSettings]):
     def load(self, folder: Path) -> None:
         for number, part in enumerate(self.parts):
             part.load(folder / str(number))
+
+
+class BlendState(NamedTuple):
+    """The state of each part's ensemble. Its class tells a saved one from the list of each member's state."""
+
+    parts: list[Any]
+
+
+class BlendEnsemble(Ensemble):
+    """Blends taken part by part, so that the members of each part run together."""
+
+    def __init__(self, members: Sequence[Blend]) -> None:
+        super().__init__(members)
+        by_part = zip(*(member.parts for member in members), strict=True)
+        self.parts = [alike[0].ensemble(alike) for alike in by_part]
+
+    def stream_unlimited(self, x: BackendArray, state: Any = None, *, water_terms: bool = False) -> EnsembleOutputs:
+        assert not water_terms, "a blend does not conserve water"
+        outputs = [part.stream_unlimited(_input_of(part.members[0], x), before) for part, before in self._with(state)]
+        y = self.members[0].weighted_mean([output.y for output in outputs], like=x)
+        return EnsembleOutputs(y, None, BlendState([output.state for output in outputs]))
+
+    def spin_up(self, x: BackendArray, state: Any = None) -> BlendState:
+        return BlendState([part.spin_up(_input_of(part.members[0], x), before) for part, before in self._with(state)])
+
+    def _with(self, state: BlendState | None) -> list[tuple[Ensemble, Any]]:
+        """Each part's ensemble with its own state."""
+        return list(zip(self.parts, state.parts if state else [None] * len(self.parts), strict=True))
+
+
+def _input_of(part: Estimator, x: BackendArray) -> BackendArray:
+    """The features `x` as `part` takes them: as an array, if it computes on the CPU."""
+    return x.cpu().numpy() if part.device == "cpu" and not isinstance(x, np.ndarray) else x
 
 
 def _resolve_parts(settings: BlendSettings) -> list[tuple[type[Estimator], Settings]]:

@@ -12,7 +12,7 @@ from fluxnets.features.backends.cpu import BackendArray
 class EnsembleOutputs(NamedTuple):
     """What an ensemble gives for one block of time, in the stores' units. Arrays lie where its inputs did."""
 
-    y: BackendArray  # (member, time, place, target), within the targets' physical limits
+    y: BackendArray  # (member, time, place, target)
     water: BackendArray | None  # (time, place, term): the members' mean of the `WATER_TERMS`, if it was asked for
     state: Any
 
@@ -24,7 +24,13 @@ class Ensemble:
         self.members = members
 
     def stream(self, x: BackendArray, state: Any = None, *, water_terms: bool = False) -> EnsembleOutputs:
-        """As `Estimator.stream` for features `x` `(time, place, feature)`, with any `water_terms`."""
+        """As `Estimator.stream` for features `x` `(time, place, feature)`, within the targets' physical limits."""
+        outputs = self.stream_unlimited(x, state, water_terms=water_terms)
+        keep_physical(outputs.y, self.members[0].targets)
+        return outputs
+
+    def stream_unlimited(self, x: BackendArray, state: Any = None, *, water_terms: bool = False) -> EnsembleOutputs:
+        """As `stream`, before the physical limits. A subclass overrides this and `spin_up`."""
         targets = self.members[0].targets
         shape = (len(self.members), *x.shape[:2], len(targets))
         y = np.empty(shape, np.float32) if isinstance(x, np.ndarray) else x.new_empty(shape)
@@ -37,7 +43,6 @@ class Ensemble:
                 water += columns  # whole rows add up much faster than part of each
             else:
                 y[number], states[number] = member.stream(x, states[number])
-            keep_physical(y[number], targets)
         return EnsembleOutputs(y, water[..., len(targets) :] / len(self.members) if water_terms else None, states)
 
     def spin_up(self, x: BackendArray, state: Any = None) -> Any:

@@ -11,7 +11,8 @@ from fluxnets.datasets.corpus import Corpus
 from fluxnets.datasets.sites import SiteData
 from fluxnets.domain.physics import keep_physical
 from fluxnets.errors import UserError
-from fluxnets.models.estimator import Estimator, name_of
+from fluxnets.models.ensemble import Ensemble
+from fluxnets.models.estimator import Estimator, combined_memory, name_of
 
 SITES_AT_ONCE = 24  # a recurrent step costs no more for so many sites than for a few
 _BLOCK_ROWS = 8192 * SITES_AT_ONCE  # steps times sites; each block has a fixed cost, which one site would feel
@@ -29,8 +30,14 @@ def predict_sites(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[t
         Each site with its predictions `(time, target)` in the stores' units. They begin after the spin-up, and are NaN
         where climatology stands in for a driver.
     """
-    for site, predicted in _predict_without_limits(estimator, sites):
-        keep_physical(predicted, estimator.targets)
+    for site, predicted in predict_members(Ensemble([estimator]), sites):
+        yield site, predicted[0]
+
+
+def predict_members(ensemble: Ensemble, sites: Iterable[SiteData]) -> Iterator[tuple[SiteData, np.ndarray]]:
+    """As `predict_sites`, for all members of an `ensemble` at once. The predictions are `(member, time, target)`."""
+    for site, predicted in _predict_without_limits(ensemble, sites):
+        keep_physical(predicted, ensemble.members[0].targets)
         yield site, predicted
 
 
@@ -86,53 +93,59 @@ def check_streaming(estimator: Estimator) -> None:
 
 def _observed_and_predicted(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Both `(row, target)` for each site. No more is predicted than the steps with a target need."""
+    alone = Ensemble([estimator])
     if estimator.memory == 0:
         for site in sites:
-            yield site.y[site.counted], _predict_rows(estimator, site.x[site.counted])
+            yield site.y[site.counted], _predict_rows(alone, site.x[site.counted])[0]
     else:
         shortened = (site.until(site.counted[-1] + 1) for site in sites if len(site.counted))
-        for site, predicted in _predict_without_limits(estimator, shortened):
-            yield site.y[site.lead :], predicted
+        for site, predicted in _predict_without_limits(alone, shortened):
+            yield site.y[site.lead :], predicted[0]
 
 
-def _predict_without_limits(estimator: Estimator, sites: Iterable[SiteData]) -> Iterator[tuple[SiteData, np.ndarray]]:
-    remaining, memory = iter(sites), estimator.memory
+def _predict_without_limits(ensemble: Ensemble, sites: Iterable[SiteData]) -> Iterator[tuple[SiteData, np.ndarray]]:
+    remaining, memory = iter(sites), combined_memory([member.memory for member in ensemble.members])
     while group := list(islice(remaining, SITES_AT_ONCE if memory is None else 1)):
         if memory is None:
-            predictions = _stream_side_by_side(estimator, group)
+            predictions = _stream_side_by_side(ensemble, group)
         else:
-            predictions = [_predict_in_segments(estimator, group[0], memory)]
+            predictions = [_predict_in_segments(ensemble, group[0], memory)]
         for site, predicted in zip(group, predictions, strict=True):
             yield site, np.where(site.real[:, None], predicted, np.float32("nan"))
 
 
-def _predict_rows(estimator: Estimator, x: np.ndarray) -> np.ndarray:
-    """`(row, target)` from `(row, feature)`, for a model without memory."""
-    return estimator.stream(x[:, None])[0][:, 0] if len(x) else np.empty((0, len(estimator.targets)), np.float32)
+def _new_predictions(ensemble: Ensemble, *shape: int) -> np.ndarray:
+    """Room for `(member, *shape, target)`."""
+    return np.empty((len(ensemble.members), *shape, len(ensemble.members[0].targets)), np.float32)
 
 
-def _predict_in_segments(estimator: Estimator, site: SiteData, memory: int) -> np.ndarray:
+def _predict_rows(ensemble: Ensemble, x: np.ndarray) -> np.ndarray:
+    """`(member, row, target)` from `(row, feature)`, for a model without memory."""
+    return ensemble.stream_unlimited(x[:, None]).y[:, :, 0] if len(x) else _new_predictions(ensemble, 0)
+
+
+def _predict_in_segments(ensemble: Ensemble, site: SiteData, memory: int) -> np.ndarray:
     """With a bounded `memory`, a long record is cut into overlapping segments that are streamed side by side."""
     steps = len(site.real)
     if memory == 0:
-        predicted = np.empty((steps, len(estimator.targets)), np.float32)
-        predicted[site.real] = _predict_rows(estimator, site.x[site.lead :][site.real])
+        predicted = _new_predictions(ensemble, steps)
+        predicted[:, site.real] = _predict_rows(ensemble, site.x[site.lead :][site.real])
         return predicted
     overlap = min(site.lead, memory)
     segments = SITES_AT_ONCE if memory <= min(site.lead, steps / SITES_AT_ONCE) else 1
     length = math.ceil(steps / segments)
     rows = site.lead + np.arange(-overlap, length)[:, None] + length * np.arange(segments)
-    y, _ = estimator.stream(site.x.take(rows, axis=0, mode="clip"))
-    return rearrange(y[overlap:], "time segment target -> (segment time) target")[:steps]
+    y = ensemble.stream_unlimited(site.x.take(rows, axis=0, mode="clip")).y
+    return rearrange(y[:, overlap:], "member time segment target -> member (segment time) target")[:, :steps]
 
 
-def _stream_side_by_side(estimator: Estimator, sites: Sequence[SiteData]) -> list[np.ndarray]:
+def _stream_side_by_side(ensemble: Ensemble, sites: Sequence[SiteData]) -> list[np.ndarray]:
     """The sites are the places of one stream. A shorter record has its last step repeated."""
     longest = max(len(site.x) for site in sites)
-    y = np.empty((longest, len(sites), len(estimator.targets)), np.float32)
+    y = _new_predictions(ensemble, longest, len(sites))
     state, length = None, _BLOCK_ROWS // len(sites)
     for start in range(0, longest, length):
-        rows = np.arange(start, min(start + length, longest))
-        block = np.stack([site.x.take(rows, axis=0, mode="clip") for site in sites], axis=1)
-        y[rows], state = estimator.stream(block, state)
-    return [y[site.lead : len(site.x), place] for place, site in enumerate(sites)]
+        stop = min(start + length, longest)
+        block = np.stack([site.x.take(np.arange(start, stop), axis=0, mode="clip") for site in sites], axis=1)
+        y[:, start:stop], _, state = ensemble.stream_unlimited(block, state)
+    return [y[:, site.lead : len(site.x), place] for place, site in enumerate(sites)]

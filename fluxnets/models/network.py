@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import torch
-from einops import rearrange
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
@@ -20,15 +19,18 @@ from fluxnets.datasets.corpus import Corpus
 from fluxnets.datasets.scaling import Scaling
 from fluxnets.errors import UserError
 from fluxnets.models.devices import exact_arithmetic, torch_threads
+from fluxnets.models.ensemble import Ensemble
 from fluxnets.models.estimator import AdaptSettings, Estimator, Fit, name_of
 from fluxnets.models.inference import check_streaming, loss_on_all_steps
 from fluxnets.models.kernels.backend import accelerated
 from fluxnets.models.neural.adapting import adapt_network
+from fluxnets.models.neural.modules import TIME_AXIS
 from fluxnets.models.neural.settings import FitSettings, NetworkSettings, WindowSettings
+from fluxnets.models.neural.stacked import GPU_BLOCK_VALUES, StackedEnsemble
 from fluxnets.models.neural.steps import repeatable
 from fluxnets.settings import Settings
 
-_GPU_BLOCK_ROWS = 2**20
+_LEAST_GPU_BLOCK_STEPS = 128  # rather fewer places: each block reads and writes the state, and is padded to whole days
 _MOST_GPU_BLOCK_STEPS = 2**14  # cuDNN's LSTM fails beyond 65,535 steps
 _SPIN_UP_BLOCK_STEPS = 1024
 _SEQUENCES_FOR_EACH_TOWER = 4  # in a batch to adapt on: one tower's windows differ little, so more only take longer
@@ -52,7 +54,7 @@ def masked_mse(predicted: Tensor, observed: Tensor, weights: Tensor | float = 1)
 
 
 def split_into_days(earlier: Tensor, x: Tensor, per_day: int) -> Tensor:
-    """Arrange consecutive steps by solar day.
+    """Arrange consecutive steps by solar day. Any axis of members comes first, and stays there.
 
     Args:
         earlier: The steps of the first day that come before `x` `(time, place, feature)`.
@@ -62,9 +64,9 @@ def split_into_days(earlier: Tensor, x: Tensor, per_day: int) -> Tensor:
     Returns:
         Both together as `(day, step, place, feature)`. Zeros fill up the last day.
     """
-    padding = x.new_zeros(-(len(earlier) + len(x)) % per_day, *x.shape[1:])
-    steps = torch.cat([earlier, x, padding])
-    return rearrange(steps, "(day step) place feature -> day step place feature", step=per_day)
+    *members, steps, places, features = x.shape
+    padding = x.new_zeros(*members, -(earlier.shape[TIME_AXIS] + steps) % per_day, places, features)
+    return torch.cat([earlier, x, padding], dim=TIME_AXIS).unflatten(TIME_AXIS, (-1, per_day))
 
 
 def group_places(steps_into_day: Tensor) -> dict[int, Tensor | slice]:
@@ -93,6 +95,8 @@ class TorchEstimator(Estimator[FitSettingsT]):
     """The most places in a block on a CPU."""
     block_rows: ClassVar[int] = 2048
     """The most places times steps in a block on a CPU, so that the activations fit in its cache."""
+    member_axis: tuple[int, ...] = ()
+    """What comes before `(time, place, column)` in its outputs: nothing, or in a `StackedEnsemble` the members."""
 
     @abstractmethod
     def build(self) -> nn.Module:
@@ -118,6 +122,27 @@ class TorchEstimator(Estimator[FitSettingsT]):
     @abstractmethod
     def advance(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
         """As `Estimator.stream`, for one block that is a tensor on the device."""
+
+    @classmethod
+    def stack_networks(cls, networks: Sequence[Any]) -> nn.Module | None:
+        """The members' `networks` as one, if there is such a module and `advance` can take a `member_axis`."""
+        return None
+
+    @classmethod
+    def ensemble(cls, members: Sequence[Any]) -> Ensemble:
+        """On a GPU, all at once. A user's subclass may have changed anything, so its members go in turn."""
+        first = members[0]
+        are_alike = all(member.settings == first.settings for member in members)
+        if first.device != "cpu" and first.is_built_in and are_alike:
+            network = cls.stack_networks([member.network for member in members])
+            if network is not None:
+                return StackedEnsemble(members, network)
+        return Ensemble(members)
+
+    @property
+    def values_per_step(self) -> int:
+        """The most values that one of its tensors holds for one step at one place. It sizes the blocks on a GPU."""
+        return max(len(self.spec.names), self.settings.width)
 
     @cached_property
     def network(self) -> Any:
@@ -183,22 +208,27 @@ class TorchEstimator(Estimator[FitSettingsT]):
             The outputs `(time, place, column)`, an array if `x` is one, and the next list of states.
         """
         steps, places = x.shape[:2]
-        if self.device == "cpu":
-            width = min(places, self.block_places)
-            length = max(1, self.block_rows // width)
-        else:
-            width, length = places, min(max(1, _GPU_BLOCK_ROWS // places), _MOST_GPU_BLOCK_STEPS)
+        width, length = self._block_size(places)
         states = list(state or [None] * math.ceil(places / width))
         # Cores are used by running tasks side by side. Threads that meet after every small operation gain little,
         # and on a busy machine they wait for each other a hundred times as long as they work.
         with torch.inference_mode(), exact_arithmetic(self.device), torch_threads(1):
             features = torch.as_tensor(x, device=self.device)
-            y = features.new_empty(steps, places, columns)
+            y = features.new_empty(*self.member_axis, steps, places, columns)
             for number, left in enumerate(range(0, places, width)):
                 for start in range(0, steps, length):
-                    block = (slice(start, start + length), slice(left, left + width))
+                    block = (..., slice(start, start + length), slice(left, left + width), slice(None))
                     y[block], states[number] = advance(features[block], states[number])
         return y if isinstance(x, Tensor) else y.cpu().numpy(), states
+
+    def _block_size(self, places: int) -> tuple[int, int]:
+        """The most places and the most steps in a block. They must not depend on the steps, as states go by block."""
+        if self.device == "cpu":
+            width = min(places, self.block_places)
+            return width, max(1, self.block_rows // width)
+        rows = GPU_BLOCK_VALUES // (math.prod(self.member_axis) * self.values_per_step)
+        width = min(places, max(1, rows // _LEAST_GPU_BLOCK_STEPS))
+        return width, min(max(1, rows // width), _MOST_GPU_BLOCK_STEPS)
 
     def save(self, folder: Path) -> None:
         weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.network.state_dict().items()}

@@ -185,6 +185,14 @@ class Run:
         """The table of that fit's training and validation losses."""
         return self.path / "logs" / f"{fold}.csv"
 
+    def choose_device(self, wanted: str) -> str:
+        """The torch device for its members, when `wanted` is auto, cpu, cuda or cuda:N."""
+        from fluxnets.models.devices import choose_devices
+        from fluxnets.models.estimator import find_estimator, model_settings, without_retired
+
+        model = without_retired(self.manifest["config"]["model"])
+        return choose_devices(wanted, find_estimator(model["name"]).kind_for_device(model_settings(model)))[0]
+
     def members(self, device: str = "cpu") -> list["Bundle"]:
         """Load the ensemble, which has one bundle for each fold, onto a torch `device`."""
         from fluxnets.models.bundle import Bundle

@@ -1,26 +1,22 @@
 """`fluxnets predict`: a run's ensemble at other towers."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from fluxnets import timeaxis
 from fluxnets.datasets.drivers import check_available
 from fluxnets.datasets.sites import SiteData, load_site
 from fluxnets.datasets.targets import UnusableSite
 from fluxnets.errors import UserError, listing
-from fluxnets.evaluation.intervals import Interval
-from fluxnets.models.devices import choose_devices
-from fluxnets.models.estimator import Estimator, find_estimator, label_of
-from fluxnets.models.inference import SITES_AT_ONCE, predict_sites
+from fluxnets.models.estimator import Estimator, label_of
+from fluxnets.models.inference import SITES_AT_ONCE, predict_members
 from fluxnets.runs.folder import Run, check_output_place
 from fluxnets.runs.in_memory.streaming import lacks_a_year
-from fluxnets.runs.series import SeriesWriter, write_series
+from fluxnets.runs.series import write_series
 from fluxnets.runs.trust import Trust
 from fluxnets.runtime import contents, locks, progress, storage
 from fluxnets.towers.store import TowerStore
@@ -51,9 +47,8 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
         )
     trained, store, out = Run.finished(run), TowerStore(towers), storage.as_path(out)
     _check_output(out, trained, store)
-    kind = find_estimator(trained.manifest["config"]["model"]["name"])
-    estimators = [bundle.estimator for bundle in trained.members(choose_devices(device, kind)[0])]
-    takes_days = kind.has_daily_form and timeaxis.is_subdaily(trained.step)
+    estimators = [bundle.estimator for bundle in trained.members(trained.choose_device(device))]
+    takes_days = estimators[0].has_daily_form and timeaxis.is_subdaily(trained.step)
     scale = "step"
     if takes_days and store.step == "1D":
         estimators, scale = [estimator.daily() for estimator in estimators], "daily"
@@ -76,10 +71,13 @@ def predict(run: str | Path, towers: str | Path, out: str | Path, *, device: str
         facts=_facts_for_evaluate(trained, store),
     )
     with locks.lock(out), new_store as writer:
-        usable_sites = _load_usable_sites(store, estimators)
+        ensemble, usable_sites = estimators[0].ensemble(estimators), _load_usable_sites(store, estimators)
         while sites := list(islice(usable_sites, SITES_AT_ONCE)):
             _warn_of_short_records(estimators, sites)
-            _write_predictions(writer, estimators, sites, intervals)
+            for data, by_member in predict_members(ensemble, sites):
+                for member, predicted in enumerate(by_member):
+                    writer.write(data.name, data.first, predicted, member)
+                writer.write_bounds(data.name, data.first, by_member.mean(axis=0), intervals[data.name])
     return out
 
 
@@ -132,19 +130,3 @@ def _warn_of_short_records(estimators: Sequence[Estimator], sites: list[SiteData
     step = estimators[0].spec.step
     if short := [site.name for site in sites if lacks_a_year(estimators, len(site.real), step)]:
         log.warning("Under a year long, so that the model's state may start far off: %s", listing(short))
-
-
-def _write_predictions(
-    writer: SeriesWriter,
-    estimators: Sequence[Estimator],
-    sites: list[SiteData],
-    intervals: Mapping[str, Mapping[str, Interval]],
-) -> None:
-    """Write each member's predictions for some sites, and the bounds around their mean by each site's `intervals`."""
-    means: dict[str, np.ndarray] = {}
-    for member, estimator in enumerate(estimators):
-        for data, predicted in predict_sites(estimator, sites):
-            writer.write(data.name, data.first, predicted, member)
-            means[data.name] = means.get(data.name, 0.0) + predicted / len(estimators)
-    for data in sites:
-        writer.write_bounds(data.name, data.first, means[data.name], intervals[data.name])

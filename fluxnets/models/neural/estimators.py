@@ -11,8 +11,10 @@ from fluxnets.models.network import masked_mse
 from fluxnets.models.neural.balanced import BalancedNetwork, BalancedSettings
 from fluxnets.models.neural.modules import FCNModule, LSTMModule, LSTMState, TCNModule, TCNState, last_steps
 from fluxnets.models.neural.settings import NetworkSettings
+from fluxnets.models.neural.stacked import StackedFCN, StackedLSTM, StackedTCN
 
 _TCN_SCORED_EVERY = 4  # steps
+_VALUES_BESIDE_THE_LSTM = 16  # for each step: room for the targets and the terms of the water balance
 
 
 class FCNSettings(BalancedSettings, NetworkSettings):
@@ -46,6 +48,10 @@ class FCN(BalancedNetwork[FCNSettings]):
         settings = self.settings
         return FCNModule(len(self.spec.names), self.output_count, settings.width, settings.layers, settings.dropout)
 
+    @classmethod
+    def stack_networks(cls, networks: Sequence[Any]) -> nn.Module:
+        return StackedFCN(networks)
+
 
 class LSTMSettings(BalancedSettings):
     layers: PositiveInt = 1
@@ -77,6 +83,15 @@ class LSTM(BalancedNetwork[LSTMSettings]):
     def build(self) -> nn.Module:
         settings = self.settings
         return LSTMModule(len(self.spec.names), self.output_count, settings.width, settings.layers, settings.dropout)
+
+    @classmethod
+    def stack_networks(cls, networks: Sequence[Any]) -> nn.Module:
+        return StackedLSTM(networks)
+
+    @property
+    def values_per_step(self) -> int:
+        """The stacked network bounds the memory of its hidden units itself, so its blocks can be far larger."""
+        return max(len(self.spec.names), _VALUES_BESIDE_THE_LSTM) if self.member_axis else super().values_per_step
 
 
 class TCNSettings(BalancedSettings):
@@ -112,6 +127,10 @@ class TCN(BalancedNetwork[TCNSettings]):
     def build(self) -> nn.Module:
         settings, features, outputs = self.settings, len(self.spec.names), self.output_count
         return TCNModule(features, outputs, settings.width, settings.kernel, settings.blocks, settings.dropout)
+
+    @classmethod
+    def stack_networks(cls, networks: Sequence[Any]) -> nn.Module:
+        return StackedTCN(networks)
 
     def loss(self, network: Any, batch: Sequence[Any], carried: tuple[Tensor, ...] | None) -> tuple[Tensor, Any]:
         """Neighbouring hours teach much the same, and scoring one in four takes under half of the work."""

@@ -1,16 +1,52 @@
-"""The layers and networks of all members of an ensemble as one, for predicting on a GPU.
+"""All members of an ensemble as one network, for predicting on a GPU.
 
-Each is made from the members' fitted modules, and does what they do with a further first axis, the member's, on its
-inputs, its outputs and its state. Only the layers are written anew: the networks keep their own `forward`.
+Each module here is made from the members' fitted ones, and does what they do with a further first axis, the member's,
+on its inputs, its outputs and its state. Only the layers are written anew: the networks keep their own `forward`.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fluxnets.datasets.scaling import Scaling
+from fluxnets.features.backends.cpu import BackendArray
+from fluxnets.models.ensemble import Ensemble, EnsembleOutputs
 from fluxnets.models.neural.modules import FCNModule, LSTMModule, LSTMState, TCNModule
+
+GPU_BLOCK_VALUES = 2**27
+"""The most values in one tensor of a block on a GPU: 512 MiB. A network holds a few such tensors at once."""
+
+
+class StackedEnsemble(Ensemble):
+    """Neural `members` as one estimator, which has their stacked `network` and their stacked scaling.
+
+    Scaling the shared features gives them the axis of members, and the estimator's own `advance` does the rest.
+    """
+
+    def __init__(self, members: Sequence[Any], network: nn.Module) -> None:
+        super().__init__(members)
+        scalings = zip(*(vars(member.device_scaling).values() for member in members), strict=True)
+        broadcasting: Any = [torch.stack(tensors)[:, None, None] for tensors in scalings]  # (member, 1, 1, column)
+        self.estimator = copy.copy(members[0])
+        self.estimator.network, self.estimator.device_scaling = network.eval(), Scaling(*broadcasting)
+        self.estimator.member_axis = (len(members),)
+
+    def stream_unlimited(self, x: BackendArray, state: Any = None, *, water_terms: bool = False) -> EnsembleOutputs:
+        estimator, count = self.estimator, len(self.estimator.targets)
+        if not water_terms:
+            y, state = estimator.stream(x, state)
+            return EnsembleOutputs(y, None, state)
+        columns, state = estimator.stream_water(torch.as_tensor(x, device=estimator.device), state)
+        y, water = columns[..., :count].contiguous(), columns[..., count:].mean(dim=0)
+        if not isinstance(x, Tensor):
+            y, water = y.cpu().numpy(), water.cpu().numpy()
+        return EnsembleOutputs(y, water, state)
+
+    def spin_up(self, x: BackendArray, state: Any = None) -> Any:
+        return self.estimator.spin_up(x, state)
 
 
 class StackedLinear(nn.Module):
@@ -88,9 +124,17 @@ class StackedLSTM(nn.Module):
         self.head = StackedLinear([member.head[1] for member in members])
 
     def forward(self, x: Tensor, state: LSTMState | None = None) -> tuple[Tensor, LSTMState]:
-        """As `StackedLSTMCore.forward`, from scaled features to the heads' outputs `(member, time, place, output)`."""
-        hidden, state = self.core(x, state)
-        return self.head(hidden), state
+        """As `StackedLSTMCore.forward`, from scaled features to the heads' outputs `(member, time, place, output)`.
+
+        A fused kernel keeps the hidden units of no step but the last, so `x` may be too long to hold them for all.
+        """
+        hidden_per_step = len(x) * x.shape[2] * self.core.cores[0].hidden_size
+        outputs = []
+        for piece in x.split(max(1, GPU_BLOCK_VALUES // hidden_per_step), dim=1):
+            hidden, state = self.core(piece, state)
+            outputs.append(self.head(hidden))
+        assert state
+        return torch.cat(outputs, dim=1), state
 
 
 class StackedFCN(nn.Module):

@@ -19,8 +19,7 @@ from fluxnets import timeaxis
 from fluxnets.domain.variables import describe
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.features.spec import category
-from fluxnets.models.devices import choose_devices
-from fluxnets.models.estimator import Estimator, find_estimator, label_of
+from fluxnets.models.estimator import Estimator, label_of
 from fluxnets.runs.folder import Run
 from fluxnets.runs.in_memory import columns
 from fluxnets.runs.in_memory.layouts import DatasetLayout, FrameLayout, WeatherLayout, check_number, list_headings
@@ -59,7 +58,7 @@ class LoadedModel:
 
     def __init__(self, run: Run, name: str, device: str) -> None:
         model = run.manifest["config"]["model"]
-        bundles = run.members(choose_devices(device, find_estimator(model["name"]))[0])
+        bundles = run.members(run.choose_device(device))
         self._members, self._trust = [bundle.estimator for bundle in bundles], Trust.load(run)
         self._label = label_of(model) + (", from simulated towers" if run.simulated else "")
         spec, first = self._members[0].spec, self._members[0]

@@ -5,7 +5,6 @@ A Dataset's places without such gaps go side by side as cells do. All others go 
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from fluxnets import timeaxis
 from fluxnets.datasets.drivers import is_constant, read_constant
 from fluxnets.datasets.sites import SHORTEST_YEAR_DAYS, SiteData, load_site
 from fluxnets.datasets.targets import UnusableSite
-from fluxnets.domain.physics import keep_physical
 from fluxnets.domain.variables import IGBP, REANALYSIS_SUFFIX, UNCLASSIFIED
 from fluxnets.features.backends.cpu import CPU
 from fluxnets.features.instantaneous import Drivers
@@ -22,7 +20,7 @@ from fluxnets.features.pipeline import FeaturePipeline, spin_up_spans
 from fluxnets.features.resampling import DriverSeries, Places, span_needed
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.estimator import Estimator, combined_memory
-from fluxnets.models.inference import SITES_AT_ONCE, predict_sites
+from fluxnets.models.inference import predict_members
 from fluxnets.runs.in_memory.weather import HeldWeather
 
 _PLACE_STEPS_AT_ONCE = 48 * 10 * 8784  # ten years of hours at the 48 places that a kernel takes side by side: 200 MB
@@ -72,6 +70,7 @@ class EnsembleOnWeather:
         self, members: Sequence[Estimator], weather: HeldWeather, *, is_tower: bool, allow_short: bool
     ) -> None:
         self.members, self.weather, self.spec = members, weather, members[0].spec
+        self.ensemble = members[0].ensemble(members)
         self.is_tower, self.allow_short = is_tower, allow_short
         self.left_out: dict[int, str] = {}
 
@@ -81,12 +80,9 @@ class EnsembleOnWeather:
             for predicted in self._as_cells(remaining):
                 remaining = np.setdiff1d(remaining, predicted.places)
                 yield predicted
-        towers = self._load_as_towers(remaining)
-        while sites := list(islice(towers, SITES_AT_ONCE)):
-            by_member = [[y for _, y in predict_sites(member, sites)] for member in self.members]
-            for site, *y in zip(sites, *by_member, strict=True):
-                x, valid = site.x[site.lead :, None], site.real[:, None]
-                yield PredictedPlaces(np.array([site.name]), site.first, x, valid, np.stack(y)[:, :, None])
+        for site, y in predict_members(self.ensemble, self._load_as_towers(remaining)):
+            x, valid = site.x[site.lead :, None], site.real[:, None]
+            yield PredictedPlaces(np.array([site.name]), site.first, x, valid, y[:, :, None])
 
     def _places_with_drivers(self) -> np.ndarray:
         """Leave out, at little cost, those that lack a driver altogether, as the sea does."""
@@ -141,16 +137,15 @@ class EnsembleOnWeather:
         return pipeline.fill_gaps(pipeline.instantaneous(drivers, first, stop), first)
 
     def _spin_up_and_predict(self, places: np.ndarray, x: np.ndarray, valid: np.ndarray) -> np.ndarray:
-        pipeline, targets = self._pipeline(places), self.members[0].targets
+        pipeline = self._pipeline(places)
         if self.spec.has_normals:
             pipeline = pipeline.with_climate(monthly_climate(x, valid, self.weather.first, self.spec.step))
-        history, states = None, [None] * len(self.members)
+        history = state = None
         for start, stop in spin_up_spans(len(x), self.spec.step, _memory_of(self.members)):
             history = pipeline.add_past(x[start:stop], history)
-            states = [member.spin_up(x[start:stop], state) for member, state in zip(self.members, states, strict=True)]
+            state = self.ensemble.spin_up(x[start:stop], state)
         pipeline.add_past(x, history)
-        y = np.stack([member.stream(x, state)[0] for member, state in zip(self.members, states, strict=True)])
-        keep_physical(y, targets)
+        y = self.ensemble.stream(x, state).y
         y[:, ~valid] = np.nan
         return y
 

@@ -16,7 +16,6 @@ from scipy.ndimage import uniform_filter1d
 from fluxnets import timeaxis
 from fluxnets.datasets.corpus import Corpus
 from fluxnets.datasets.sites import SiteData
-from fluxnets.domain.physics import keep_physical
 from fluxnets.errors import import_extra
 from fluxnets.features.pipeline import FeatureState, add_stateful_features
 from fluxnets.features.spec import DAY_SUFFIX, category, day_source, is_stateful
@@ -33,10 +32,10 @@ _MOST_PERMUTED_STEPS = 2 * 8784  # two years of hours, at each site
 
 
 class SpunUpState(NamedTuple):
-    """The state of the stateful features, and that of each member. By default, that at the start of a record."""
+    """The state of the stateful features, and that of the ensemble. By default, that at the start of a record."""
 
     features: FeatureState | None = None
-    members: Sequence[Any] = ()
+    ensemble: Any = None
 
 
 def has_past(estimator: Estimator) -> bool:
@@ -69,10 +68,7 @@ def ensemble_response(members: Sequence[Estimator], x: np.ndarray, state: SpunUp
     add_stateful_features(members[0].spec, x, state.features)
     if members[0].memory == 0:  # the other steps need no prediction
         x, steps = x[steps], slice(None)
-    states = state.members or [None] * len(members)
-    fluxes = np.stack([member.stream(x, before)[0][steps] for member, before in zip(members, states, strict=True)])
-    keep_physical(fluxes, members[0].targets)
-    return fluxes.mean(axis=0)
+    return members[0].ensemble(members).stream(x, state.ensemble).y[:, steps].mean(axis=0)
 
 
 def elementary_effects(
@@ -135,7 +131,7 @@ def morris_effects(members: Sequence[Estimator], sites: Corpus, trajectories: in
             earlier, recent, state = x[:-recent_steps], x[-recent_steps:], SpunUpState()
             if needs_past:
                 features = add_stateful_features(model.spec, earlier)
-                state = SpunUpState(features, [member.spin_up(earlier) for member in members])
+                state = SpunUpState(features, model.ensemble(members).spin_up(earlier))
             batch = rearrange(points[done : done + x.shape[1]], "path point factor -> point path factor")
             fluxes = [ensemble_response(members, move_drivers(recent, point), state, [-1]) for point in batch]
             batches.append(rearrange(fluxes, "point 1 path target -> path point target"))

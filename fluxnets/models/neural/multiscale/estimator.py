@@ -15,11 +15,12 @@ from fluxnets.features.spec import CLOCK, expand, memory_group, needs_other_step
 from fluxnets.models.energy import find_energy_share
 from fluxnets.models.kernels.backend import accelerated
 from fluxnets.models.network import TorchEstimator, group_places, masked_mse, split_into_days
-from fluxnets.models.neural.modules import LSTMState
-from fluxnets.models.neural.multiscale.module import MultiscaleModule
+from fluxnets.models.neural.modules import TIME_AXIS, LSTMState
+from fluxnets.models.neural.multiscale.module import MultiscaleModule, StackedMultiscale
 from fluxnets.models.neural.multiscale.training import MultiscaleSettings, SummaryBatches
 
 _MIDNIGHT_MARGIN = 1e-3  # hours, so that a step centred on midnight starts the new day despite rounding
+_DAY_AXIS = -4  # of (day, step, place, feature), after any axis of members
 
 
 class MultiscaleState(NamedTuple):
@@ -67,26 +68,42 @@ class Multiscale(TorchEstimator[MultiscaleSettings]):
             energy=find_energy_share(self.spec, self.targets, self.scaling) if settings.energy_share else None,
         )
 
+    @classmethod
+    def stack_networks(cls, networks: Sequence[Any]) -> StackedMultiscale | None:
+        """A member that saw constant sunlight has no energy share, and cannot be stacked with one that has."""
+        return StackedMultiscale(networks) if len({bool(network.energy) for network in networks}) == 1 else None
+
+    @property
+    def values_per_step(self) -> int:
+        return max(super().values_per_step, self.settings.hourly_width)
+
     def spin_up(self, x: Any, state: Any = None) -> Any:
         return self.in_blocks(partial(self.advance, predict=False), x, state, len(self.targets))[1]
 
     def advance(self, x: Tensor, state: Any, *, predict: bool = True) -> tuple[Tensor, list[MultiscaleState]]:
         """As `TorchEstimator.advance`. Unless it is to `predict`, only the daily LSTM runs."""
-        x, network = self.scaled(x), self.network
-        y, next_state = x.new_zeros(*x.shape[:2], len(self.targets)), []
+        steps, x = len(x), self.scaled(x)
+        y, next_state = x.new_zeros(*x.shape[:-1], len(self.targets)), []
         for group in state or self._first_state(x):
-            days = split_into_days(group.today, x[:, group.places], self._steps_per_day)
-            whole_days, steps_into_day = divmod(len(group.today) + len(x), self._steps_per_day)
-            lstm, yesterday = group.lstm, group.lstm.hidden
-            if whole_days:
-                hidden, last = accelerated(network.core, self.device)(network.summarise(days[:whole_days]), lstm)
-                lstm, yesterday = LSTMState(*last), torch.cat([yesterday, hidden])
-            next_state.append(MultiscaleState(group.places, days[-1, :steps_into_day].clone(), lstm))
+            passed = group.today.shape[TIME_AXIS]
+            days = split_into_days(group.today, x[..., group.places, :], self._steps_per_day)
+            whole_days, steps_into_day = divmod(passed + steps, self._steps_per_day)
+            yesterday, lstm = self._run_core(days.narrow(_DAY_AXIS, 0, whole_days), group.lstm)
+            today = days.select(_DAY_AXIS, -1).narrow(TIME_AXIS, 0, steps_into_day)
+            next_state.append(MultiscaleState(group.places, today.clone(), lstm))
             if predict:
-                by_day = accelerated(network, self.device)(days, yesterday[: len(days), None])
-                by_step = rearrange(by_day, "day step place target -> (day step) place target")
-                y[:, group.places] = by_step[len(group.today) :][: len(x)]
+                yesterday = yesterday.narrow(TIME_AXIS, 0, days.shape[_DAY_AXIS]).unsqueeze(TIME_AXIS)
+                by_day = accelerated(self.network, self.device)(days, yesterday)
+                by_step = rearrange(by_day, "... day step place target -> ... (day step) place target")
+                y[..., group.places, :] = by_step.narrow(TIME_AXIS, passed, steps)
         return self.unscaled(y), next_state
+
+    def _run_core(self, whole_days: Tensor, lstm: LSTMState) -> tuple[Tensor, LSTMState]:
+        """The LSTM's output `(day, place, unit)` before the `whole_days` and after each of them, and its next state."""
+        if not whole_days.numel():
+            return lstm.hidden, lstm
+        hidden, last = accelerated(self.network.core, self.device)(self.network.summarise(whole_days), lstm)
+        return torch.cat([lstm.hidden, hidden], dim=TIME_AXIS), LSTMState(*last)
 
     def batches(self, train: Corpus, seed: int) -> SummaryBatches:
         network = self.build()
@@ -121,11 +138,14 @@ class Multiscale(TorchEstimator[MultiscaleSettings]):
         """The state before the scaled features `x`. Their first step stands in for the earlier ones of its day."""
         clock = self.spec.names.index(CLOCK)
         mean, spread = float(self.scaling.x_mean[clock]), 1 / float(self.scaling.x_gain[clock] or 1)
-        hours = x[0, :, clock] * spread + mean + _MIDNIGHT_MARGIN
+        first_step = x.narrow(TIME_AXIS, 0, 1)
+        # `scaling` is that of the first of any stacked members.
+        hours = first_step[..., clock].flatten(end_dim=-2)[0] * spread + mean + _MIDNIGHT_MARGIN
         steps_into_day = (hours * self._steps_per_day / 24).floor().long() % self._steps_per_day
         state = []
         for steps, places in group_places(steps_into_day).items():
-            first = x[:1, places]
-            zeros = x.new_zeros(1, first.shape[1], self.settings.width)
-            state.append(MultiscaleState(places, first.expand(steps, -1, -1), LSTMState(zeros, zeros)))
+            first = first_step[..., places, :]
+            zeros = x.new_zeros(*first.shape[:-1], self.settings.width)
+            today = first.expand(*self.member_axis, steps, -1, -1)
+            state.append(MultiscaleState(places, today, LSTMState(zeros, zeros)))
         return state
