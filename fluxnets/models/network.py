@@ -210,11 +210,11 @@ class TorchEstimator(Estimator[FitSettingsT]):
         steps, places = x.shape[:2]
         width, length = self._block_size(places)
         states = list(state or [None] * math.ceil(places / width))
+        features = torch.as_tensor(x, device=self.device)
+        y = features.new_empty(*self.member_axis, steps, places, columns)  # outside inference mode, to be changeable
         # Cores are used by running tasks side by side. Threads that meet after every small operation gain little,
         # and on a busy machine they wait for each other a hundred times as long as they work.
         with torch.inference_mode(), exact_arithmetic(self.device), torch_threads(1):
-            features = torch.as_tensor(x, device=self.device)
-            y = features.new_empty(*self.member_axis, steps, places, columns)
             for number, left in enumerate(range(0, places, width)):
                 for start in range(0, steps, length):
                     block = (..., slice(start, start + length), slice(left, left + width), slice(None))
