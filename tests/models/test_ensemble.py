@@ -78,6 +78,11 @@ def one_by_one(model, **options):
     return Ensemble(untrained(model, "cpu", **options))
 
 
+def saved_and_read(state):
+    packed = PackedState.pack(state)
+    return packed.unpack(packed.classes, DEVICE)
+
+
 def assert_close(actual, expected):
     np.testing.assert_allclose(torch.as_tensor(actual).cpu(), expected, rtol=1e-4, atol=1e-5)
 
@@ -88,8 +93,7 @@ def test_members_together_match_one_by_one_across_cuts_and_a_saved_state(model):
     ensemble, x, water_terms = together(model), weather(36), "water_balance" in model
     expected = one_by_one(model).stream(x, water_terms=water_terms)
     on_device = torch.as_tensor(x, device=DEVICE)
-    packed = PackedState.pack(ensemble.spin_up(on_device[:3]))
-    middle = ensemble.stream(on_device[3:14], packed.unpack(packed.classes, DEVICE), water_terms=water_terms)
+    middle = ensemble.stream(on_device[3:14], saved_and_read(ensemble.spin_up(on_device[:3])), water_terms=water_terms)
     ensemble.stream(on_device[:1], middle.state)  # it must leave the state as it was
     last = ensemble.stream(x[14:], middle.state, water_terms=water_terms)
     assert isinstance(middle.y, torch.Tensor) and isinstance(last.y, np.ndarray)
