@@ -24,7 +24,6 @@ import torch
 from joblib.externals.loky import ProcessPoolExecutor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from fluxnets.models import devices
@@ -114,25 +113,6 @@ def running():
         _finish_uploads()
 
 
-def teach_lightning(monkeypatch):
-    """Let Lightning, which knows devices by name, train on this one."""
-    import lightning
-    from lightning.pytorch.accelerators import CPUAccelerator
-    from lightning.pytorch.strategies import SingleDeviceStrategy
-
-    class Accelerator(CPUAccelerator):
-        def setup_device(self, device):
-            pass
-
-    def trainer(**options):
-        if options.get("accelerator") == "standin":
-            options |= {"accelerator": Accelerator(), "strategy": SingleDeviceStrategy(DEVICE)}
-        return stock_trainer(**options)
-
-    stock_trainer = lightning.Trainer
-    monkeypatch.setattr(lightning, "Trainer", trainer)
-
-
 class DeviceTensor(torch.Tensor):
     """A tensor on the device. Its values are those of the CPU tensor `held`."""
 
@@ -169,7 +149,8 @@ class _Operations(TorchDispatchMode):
 
 def _perform(operation, args, kwargs):
     """Check and count one of torch's operations, and then do it on the CPU."""
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = []
+    _map_tensors(tensors.append, (args, kwargs))
     target = kwargs.get("device")
     if not (_is_the_device(target) or any(map(_is_on_device, tensors))):
         return operation(*args, **kwargs)
@@ -185,19 +166,13 @@ def _perform(operation, args, kwargs):
     else:
         _count_computation(operation, args, tensors)
 
-    held_args, held_kwargs = tree_map(lambda leaf: leaf.held if _is_on_device(leaf) else leaf, (args, kwargs))
+    held_args, held_kwargs = _map_tensors(lambda each: getattr(each, "held", each), (args, kwargs))
     results = operation(*held_args, **held_kwargs | ({"device": torch.device("cpu")} if target else {}))
     if not ends_on_device:
         return results
     changed = {id(each.held): each for each in tensors if _is_on_device(each) and operation._schema.is_mutable}
-
-    def on_device(result):
-        if id(result) in changed:
-            return changed[id(result)]
-        return DeviceTensor(result) if isinstance(result, torch.Tensor) else result
-
     with torch.inference_mode(args[0].is_inference() if operation.is_view else torch.is_inference_mode_enabled()):
-        return tree_map(on_device, results)
+        return _map_tensors(lambda each: changed[id(each)] if id(each) in changed else DeviceTensor(each), results)
 
 
 def _count_copy(source, to_device, non_blocking=False):
@@ -232,6 +207,8 @@ def _count_computation(operation, args, tensors):
         raise RuntimeError(f"{operation} is not implemented for {args[0].dtype}")
     elif _ANSWERING_THE_HOST & set(operation.tags):
         _wait(kind.__name__)
+    if torch.Tag.nondeterministic_seeded in operation.tags:
+        torch.rand(1)  # a card has a generator of its own, whose numbers are not the CPU's
     if not (operation.is_view or kind is aten._unsafe_view or kind in _ALLOCATING):
         _launch(kind.__name__)
 
@@ -322,6 +299,15 @@ class _CudnnLstm(torch.autograd.Function):
         with _disable_current_modes():
             of_inputs = torch.autograd.grad(context.outputs, context.inputs, [each.held for each in gradients])
             return None, None, *map(DeviceTensor, of_inputs)
+
+
+def _map_tensors(function, value):
+    """Like torch's `tree_map_only`, which would take most of the time."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, list | tuple):
+        return type(value)([_map_tensors(function, part) for part in value])
+    return {key: _map_tensors(function, part) for key, part in value.items()} if isinstance(value, dict) else value
 
 
 def _pin(tensor):

@@ -1,6 +1,7 @@
 """Where estimators compute, and how torch is set up there. Torch is imported only once it is needed."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,6 +33,10 @@ def choose_devices(wanted: str, kind: type[Estimator]) -> list[str]:
     if wanted == "cpu" or not kind.uses_gpu:
         return ["cpu"]
     gpus = _usable_gpus()
+    if wanted == "auto" and not gpus and os.environ.get("SLURM_JOB_GPUS"):
+        raise UserError(
+            "Slurm gave this job a GPU, but torch can use none. Install torch for CUDA, or use the device cpu."
+        )
     if wanted == "auto":
         return gpus or ["cpu"]
     if not gpus or wanted not in ("cuda", *gpus):

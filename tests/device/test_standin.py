@@ -49,6 +49,15 @@ def test_what_a_card_refuses_is_refused():
 
 
 @on_standin
+def test_a_seed_gives_other_numbers_than_on_the_cpu():
+    def draw(device):
+        torch.manual_seed(0)
+        return torch.randn(3, device=device).tolist()
+
+    assert draw(DEVICE) == draw(DEVICE) != draw("cpu")
+
+
+@on_standin
 def test_the_peak_of_memory_is_counted():
     with counting() as counts:
         before = counts.peak_bytes

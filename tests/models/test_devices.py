@@ -46,6 +46,9 @@ def test_each_card_takes_a_fit_for_every_6_gib_but_from_one_to_eight(monkeypatch
 def test_cards_behind_too_old_a_driver_leave_the_cpu(cards, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert devices.choose_devices("auto", find_estimator("hybrid")) == ["cpu"]
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    with pytest.raises(UserError, match="Slurm gave this job a GPU"):
+        devices.choose_devices("auto", find_estimator("hybrid"))
 
 
 def test_a_model_that_cannot_use_the_gpu_says_so(caplog):

@@ -22,7 +22,7 @@ def upload(arrays: Sequence[np.ndarray], device: str | torch.device) -> list[Ten
     only when the transfer is over.
     """
     starts = [0, *accumulate(-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays)]
-    buffer = torch.empty(starts.pop(), dtype=torch.uint8, pin_memory=_can_pin(torch.device(device)))
+    buffer = torch.empty(starts.pop(), dtype=torch.uint8, pin_memory=can_pin(device))
     for array, start in zip(arrays, starts, strict=True):
         np.ndarray(array.shape, array.dtype, buffer.numpy(), start)[...] = array
     sent = buffer.to(device, non_blocking=True)
@@ -64,9 +64,9 @@ def memory_of(device: str | torch.device) -> int:
 
 
 @cache
-def _can_pin(device: torch.device) -> bool:
+def can_pin(device: str | torch.device) -> bool:
     """Whether the host can lock memory for `device` to read by itself."""
-    if device.type == "cpu":
+    if torch.device(device).type == "cpu":
         return False
     torch.zeros(1, device=device)  # pinning occupies the first card, unless another is already in use
     try:
