@@ -5,14 +5,18 @@ import ctypes
 import gc
 import itertools
 import logging
+import multiprocessing
 import os
 import platform
 import re
+import signal
+import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +27,7 @@ ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _YOUNG_COLLECTIONS_PER_FULL = 300  # importing torch and Lightning sets off some 150; Python's default is 10
+_MODEST_MEMORY = 8 * 2**30  # bytes, assumed of a machine that does not tell
 _worker_number = 0  # of this process
 
 
@@ -41,6 +46,20 @@ def cpu_count() -> int:
     cores = joblib.cpu_count()
     allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or cores
     return min(cores, int(allotted))
+
+
+def memory_limit() -> int:
+    """The bytes that this process and its workers may use together: the machine's, or Slurm's allotment."""
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
+        return megabytes * 2**20
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
+        return megabytes * 2**20 * cpu_count()
+    if not hasattr(os, "sysconf"):  # on Windows
+        return _MODEST_MEMORY
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # outside a container the file is absent, or says "max"
+        return min(installed, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    return installed
 
 
 def keep_freed_memory() -> None:
@@ -78,12 +97,56 @@ def in_processes(work: Callable[[ItemT], ResultT], items: Sequence[ItemT], worke
     threads = max(1, cpu_count() // workers)
     with _safe_path_for_children(), joblib.parallel_config("loky", inner_max_num_threads=threads):
         pool = joblib.Parallel(workers, return_as="generator", batch_size=1, initializer=_start_worker, initargs=setup)
-        try:
+        with _explaining_kills():
             yield from pool(joblib.delayed(work)(item) for item in items)
-        except BrokenExecutor as error:
-            raise UserError(
-                "A worker process was killed, most likely for lack of memory. Run again with fewer workers."
-            ) from error
+
+
+def can_fork() -> bool:
+    """Whether this process may be copied. Another thread, as a notebook has, might hold a lock that the copy needs."""
+    others = set(threading.enumerate()) - {threading.main_thread()}
+    are_zarrs = all(thread.name.startswith(("zarr_", "asyncio_")) for thread in others)  # Zarr starts these anew
+    return sys.platform == "linux" and are_zarrs and not multiprocessing.current_process().daemon
+
+
+@contextmanager
+def in_forks(work: Callable[[ItemT], ResultT], items: Sequence[ItemT], workers: int) -> Iterator[Iterator[ResultT]]:
+    """Give the results of `in_processes` from copies of this process, which have no imports to repeat.
+
+    It needs `can_fork`. A copy can use no GPU, and computes on one thread, since OpenMP's others are not copied.
+    """
+    earlier_children = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_fork, (os.getpid(),)) as pool:
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".* is multi-threaded, use of fork")
+                results = pool.map(work, items)
+            with _explaining_kills():
+                yield results
+        except BaseException:
+            for child in set(multiprocessing.active_children()) - earlier_children:
+                child.kill()  # the pool would wait for its work
+            raise
+
+
+def _start_fork(parent: int) -> None:
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
+    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
+    tune_own_process()
+
+
+@contextmanager
+def _explaining_kills() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise UserError(
+            "A worker process was killed, most likely for lack of memory. Run again with fewer workers."
+        ) from error
 
 
 def device_of_worker(devices: Sequence[str]) -> str:
