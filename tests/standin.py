@@ -22,6 +22,7 @@ import numpy as np
 import pytest
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
+from torch._functorch.autograd_function import custom_function_call
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
@@ -240,6 +241,9 @@ class _PythonCalls(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if function is custom_function_call:  # under vmap; torch would hide the calls of its rule from this mode
+            with self:
+                return function.dispatch(torch._C.DispatchKey.FuncTorchDynamicLayerFrontMode, *args, **kwargs)
         if function is torch.Tensor.pin_memory:
             return _pin(args[0].clone())
         if function is torch.Tensor.is_pinned:

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 import fluxnets
 from fluxnets.cli.shared import DEFAULT_SLURM, SlurmOptions, app, show, submit
+from fluxnets.runtime.tasks import parse_task_numbers
 
 
 @app.command(sort_key=0)
@@ -24,7 +25,7 @@ def demo(folder: Path = Path("demo"), /) -> None:
 
 @app.command(sort_key=2)
 def train(
-    *settings: str, task: int | None = None, stage: str | None = None, offset: Annotated[int, Parameter(show=False)] = 0
+    *settings: str, task: str | None = None, stage: str | None = None, offset: Annotated[int, Parameter(show=False)] = 0
 ) -> None:
     """Cross-validate a model, which gives an ensemble, out-of-fold predictions and scores.
 
@@ -38,12 +39,14 @@ def train(
         YAML files, then key=value overrides.
     task
         Do only this task, counted from 0 within the stage, or else over all. A plain run's first tasks are its folds.
+        Several, such as 0-7 or 0,3,5-7, train together on a GPU.
     stage
         Do only this stage: search, folds or scoring.
     offset
         Added to the task, for arrays beyond the cluster's size limit.
     """
-    fluxnets.train(*settings, task=None if task is None else task + offset, stage=stage)
+    tasks = None if task is None else [number + offset for number in parse_task_numbers(task)]
+    fluxnets.train(*settings, task=tasks, stage=stage)
 
 
 @submit.command(name="train")

@@ -1,5 +1,6 @@
 """A set of towers to learn from or to score on. Each is read from the tower store when needed, through a cache."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ TimeMask = Callable[[SiteData, str], np.ndarray]
 
 # Every fit in a process shares the cache. Its keys are checksums of the data, so it cannot serve anything stale.
 _cache: OrderedDict[str, SiteData] = OrderedDict()
+_cache_lock = threading.Lock()  # fits that train together make their batches in threads
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Corpus:
         return (self[site] for site in self.checksums)
 
     def __getitem__(self, site: str) -> SiteData:
-        data = self._load_whole_record(site)
+        with _cache_lock:
+            data = self._load_whole_record(site)
         if self.time_mask is None:
             return data
         belongs = self.time_mask(data, self.spec.step)

@@ -25,6 +25,7 @@ from fluxnets.models.inference import check_streaming, loss_on_all_steps
 from fluxnets.models.kernels.backend import accelerated
 from fluxnets.models.neural.adapting import adapt_network
 from fluxnets.models.neural.modules import TIME_AXIS
+from fluxnets.models.neural.network_fit import NetworkFit
 from fluxnets.models.neural.settings import FitSettings, NetworkSettings, WindowSettings
 from fluxnets.models.neural.stacked import GPU_BLOCK_VALUES, StackedEnsemble
 from fluxnets.models.neural.steps import repeatable
@@ -167,12 +168,20 @@ class TorchEstimator(Estimator[FitSettingsT]):
     def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
         from fluxnets.models.neural import fitting  # Lightning takes seconds to import, and only fitting needs it
 
+        network_fit = self.begin_fit(train, valid, fit)
+        fitting.train_until_one_ends([network_fit])
+        network_fit.finish()
+
+    @property
+    def trains_with_others(self) -> bool:
+        """Whether `begin_fit` may take the place of `fit`. A subclass that has its own `fit` gets that called."""
+        return type(self).fit is TorchEstimator.fit
+
+    def begin_fit(self, train: Corpus, valid: Corpus, fit: Fit) -> NetworkFit:
+        """The first part of `fit`, which leaves the optimiser steps to be taken, alone or together with other fits."""
         with repeatable(fit.seed, self.settings.threads, self.device):
-            batches = self.batches(train, fit.seed)
-            network = self.build()
             validate = partial(loss_on_all_steps, self, valid) if valid.all_sites else None
-            recipe = fitting.FitRecipe(self.settings, batches, self.loss, validate, average=self.network)
-            fitting.fit_network(network, recipe, fit, self.device)
+            return NetworkFit(self, self.batches(train, fit.seed), validate, fit)
 
     def adapt(self, train: Corpus, settings: AdaptSettings, fit: Fit) -> None:
         with repeatable(fit.seed, self.settings.threads, self.device):
@@ -247,11 +256,11 @@ class NetworkEstimator(TorchEstimator[WindowSettingsT]):
 
     settings_class: ClassVar[type[Settings]] = NetworkSettings
 
-    def fit(self, train: Corpus, valid: Corpus, fit: Fit) -> None:
+    def begin_fit(self, train: Corpus, valid: Corpus, fit: Fit) -> NetworkFit:
         if not self.is_built_in:
             with torch.random.fork_rng(devices=[]):
                 copy.copy(self)._check_untrained()
-        super().fit(train, valid, fit)
+        return super().begin_fit(train, valid, fit)
 
     def _check_untrained(self) -> None:
         """Refuse a module that `batches` would train wrongly, or that could not be streamed afterwards."""

@@ -1,10 +1,11 @@
 """A list of idempotent tasks kept in a folder: what each must leave behind, and how it is getting on."""
 
 import os
+import re
 import socket
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from operator import call
@@ -118,44 +119,71 @@ class TaskList:
         unread = replace(self)  # a copy that has not read the list, which each worker would otherwise be sent
         attempts = [partial(unread._attempt, number, self.tasks[number], work[number], keep_going) for number in work]
         causes = progress.track(in_processes(call, attempts, workers), what, len(work))
-        failed = {number: cause for number, cause in zip(work, causes, strict=True) if cause}
-        if failed:
-            first = next(iter(failed))
+        self.raise_failures(dict(zip(work, causes, strict=True)))
+
+    def raise_failures(self, causes: Mapping[int, str]) -> None:
+        """Raise one error for all attempts that failed. `causes` has each one's number, with no text for a success."""
+        if failed := [number for number, cause in causes.items() if cause]:
+            first = failed[0]
             raise UserError(
-                f"Task {first} ({self.tasks[first].label}) failed: {failed[first]}\n"
-                f"{len(failed)} of {len(work)} tasks failed. The details are in {self.file.parent}. "
+                f"Task {first} ({self.tasks[first].label}) failed: {causes[first]}\n"
+                f"{len(failed)} of {len(causes)} tasks failed. The details are in {self.file.parent}. "
                 "The same command repeats only what is unfinished."
             )
+
+    @contextmanager
+    def attempting(self, number: int, task: Task) -> Iterator[bool]:
+        """Hold the lock of the `task` of this `number`, and yield whether it is still to do. A failure is noted.
+
+        Take several in the order of their numbers, or two processes may wait for each other.
+        """
+        with self.lock(number):
+            is_to_do = not self.is_finished(task)
+            with _noting(self._note(number)) if is_to_do else nullcontext():
+                yield is_to_do
+            self._note(number).unlink(missing_ok=True)
 
     def _attempt(self, number: int, task: Task, work: Callable[[], None], keep_going: bool) -> str:
         """Return the cause of a failure if told to `keep_going`, and else raise it."""
         try:
-            with self.lock(number):
-                if not self.is_finished(task):
-                    _work_with_note(work, self._note(number))
-                self._note(number).unlink(missing_ok=True)
+            with self.attempting(number, task) as is_to_do:
+                if is_to_do:
+                    work()
         except Exception as error:
             if not keep_going:
                 raise
-            return _cause(error)
+            return cause_of(error)
         return ""
 
     def _note(self, number: int) -> Path:
         return self.root / "tasks" / f"{number}.json"
 
 
-def _work_with_note(work: Callable[[], None], path: Path) -> None:
+def parse_task_numbers(text: str) -> list[int]:
+    """The numbers in a `text` such as '3', '0-7' or '0,3,5-7'. A span includes its last."""
+    numbers: list[int] = []
+    for span in text.split(","):
+        match = re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", span.strip())
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise UserError(f"'{text}' names no tasks. Write a number from 0, or several such as 0-7 or 0,3,5-7.")
+        numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return numbers
+
+
+@contextmanager
+def _noting(path: Path) -> Iterator[None]:
     """Note at `path` where the work runs and, if it fails, why."""
     slurm_ids = [os.environ.get(name) for name in ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID")]
     note = {"host": socket.gethostname(), "job": "_".join(filter(None, slurm_ids))}
     storage.write_json(path, note)
     try:
-        work()
+        yield
     except Exception as error:
         with suppress(OSError):  # a full disk must not hide the error that it caused
-            storage.write_json(path, {**note, "error": _cause(error), "traceback": traceback.format_exc()})
+            storage.write_json(path, {**note, "error": cause_of(error), "traceback": traceback.format_exc()})
         raise
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
+    """What to tell a user of the `error` that ended a task."""
     return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

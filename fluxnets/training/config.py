@@ -158,7 +158,7 @@ class TrainSettings(Settings):
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
     workers: PositiveInt | None = None
-    """Fits run at once. By default one per core, and on a GPU one for each 6 GB, up to eight."""
+    """Fits run at once. By default one per core. A GPU trains one for each 6 GB together, up to eight."""
     cache_gb: PositiveFloat = 2.0
     """Memory for prepared sites, in each worker."""
     wandb: WandbSettings = WandbSettings()

@@ -9,9 +9,9 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,18 +28,24 @@ from fluxnets.training.splits import ROLES
 
 log = logging.getLogger(__name__)
 _WANDB_PATIENCE_SECONDS = 30  # a compute node without a network must not hold up its job
+ResultT = TypeVar("ResultT")
+Work = Generator[Any, None, ResultT]
+"""Work that pauses to have a network trained: it yields the `NetworkFit`, and goes on once that has ended.
+
+A `TaskGroup` does the training, for several tasks together.
+"""
 
 
-def run_trial(setup: Setup, device: str, trial: int, fold: int) -> None:
+def run_trial(setup: Setup, device: str, trial: int, fold: int) -> Work[None]:
     """Do a task of the stage `search`: fit a trial, and note its validation loss. One that diverges stops nothing."""
     try:
-        loss = fit_trial(setup, device, trial, fold)
+        loss = yield from fit_trial(setup, device, trial, fold)
     except Diverged:
         loss = None
     setup.run.files.write_json(setup.loss_file(trial, fold), {"validation_loss": loss})
 
 
-def run_fold(setup: Setup, device: str, rank: int, fold: int) -> None:
+def run_fold(setup: Setup, device: str, rank: int, fold: int) -> Work[None]:
     """Do a task of the stage `folds`: predict a fold's test sites with the trial of a rank, fitting it if need be.
 
     The trial of rank 0 also becomes the fold's member.
@@ -48,7 +54,7 @@ def run_fold(setup: Setup, device: str, rank: int, fold: int) -> None:
     _, trial = rank_trials(setup, fold)[rank]
     run.files.discard(run.scores)  # they would describe what this replaces
     try:
-        fit_trial(setup, device, trial, fold)
+        yield from fit_trial(setup, device, trial, fold)
     except Diverged:
         if rank == 0:
             raise
@@ -80,7 +86,7 @@ def rank_trials(setup: Setup, fold: int) -> list[tuple[float, int]]:
     return sorted(losses)
 
 
-def fit_trial(setup: Setup, device: str, trial: int, fold: int) -> float | None:
+def fit_trial(setup: Setup, device: str, trial: int, fold: int) -> Work[float | None]:
     """Fit one trial on one fold and save its bundle, unless that is there and whole.
 
     Returns:
@@ -96,17 +102,22 @@ def fit_trial(setup: Setup, device: str, trial: int, fold: int) -> float | None:
     parts = {role: setup.part(fold, role) for role in ROLES}
     train, valid = parts["train"], parts["valid"]
     begun = setup.start.member(fold, train.spec.step, device) if setup.start else None
-    estimator = begun.estimator if begun else _new_estimator(setup, model, train, valid, device)
+    estimator: Any = begun.estimator if begun else _new_estimator(setup, model, train, valid, device)
 
     # The folder is named for the settings and the data, so that no other fit can resume from its checkpoint.
     checkpoints = run.path / "checkpoints" / f"{trial}-{fold}-{run.manifest['fingerprint']}"
     checkpoints.mkdir(parents=True, exist_ok=True)
     seed = int(np.random.SeedSequence([setup.config.seed, fold]).generate_state(1)[0]) // 2  # within a signed 32 bits
     with _loss_recorder(setup, trial, fold) as record:
+        fit = Fit(seed, checkpoints, record)
         if begun:
-            estimator.adapt(train, setup.config.adapt, Fit(seed, checkpoints, record))
+            estimator.adapt(train, setup.config.adapt, fit)
+        elif getattr(estimator, "trains_with_others", False):
+            network_fit = estimator.begin_fit(train, valid, fit)
+            yield network_fit
+            network_fit.finish()
         else:
-            estimator.fit(train, valid, Fit(seed, checkpoints, record))
+            estimator.fit(train, valid, fit)
     loss = loss_on_all_steps(estimator, valid) if setup.split.validation_folds else None
     if loss is not None and not math.isfinite(loss):
         raise Diverged(f"The validation loss of {model['name']} is {loss}. Check the model's settings.")

@@ -3,37 +3,43 @@
 1. `config` merges and checks the settings, and `setups` expands a sweep into single runs.
 2. `survey` reads each run's sites, and `splits` deals them into folds.
 3. Here the run folder is laid out with its list of tasks, once `resuming` has found no other run in it.
-4. `fits` fits a member for each fold, which predicts the sites that it never saw.
+4. `fits` fits a member for each fold, which predicts the sites that it never saw. `groups` does several at once.
 5. `scoring` joins those predictions, has `calibration` put intervals around them, and scores them.
 
 With `start_from`, `start` gives the settings and the members to go on from, and `adaptation` reports the gain.
 """
 
 import logging
+import math
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fluxnets.datasets.drivers import AbsentVariable
 from fluxnets.errors import UserError, listing, suggest
 from fluxnets.models.devices import choose_devices, fits_at_once
 from fluxnets.models.estimator import model_settings
 from fluxnets.runs.folder import Run, check_output_place
-from fluxnets.runtime import locks
+from fluxnets.runtime import locks, progress
 from fluxnets.runtime.tasks import Task, TaskList
-from fluxnets.runtime.workers import cpu_count, device_of_worker
+from fluxnets.runtime.workers import cpu_count, in_processes
 from fluxnets.settings import SettingsSource
-from fluxnets.training import fits, resuming, scoring
+from fluxnets.training import resuming
 from fluxnets.training.config import TrainSettings, read_settings
+from fluxnets.training.groups import TaskGroup
 from fluxnets.training.setups import STAGES, Setup, expand_sweep
 from fluxnets.training.survey import SiteSurvey, describe_left_out
 
 log = logging.getLogger(__name__)
 
 
-def train(*configs: SettingsSource, task: int | None = None, stage: str | None = None, **overrides: Any) -> Path:
+def train(
+    *configs: SettingsSource, task: int | Sequence[int] | None = None, stage: str | None = None, **overrides: Any
+) -> Path:
     """Fit one member for each fold, predict what each member never saw, and score that; in a sweep, for each setup.
 
     Calling it again resumes: it skips what is done, and does again what has been damaged. An example is
@@ -43,7 +49,8 @@ def train(*configs: SettingsSource, task: int | None = None, stage: str | None =
     Args:
         *configs: YAML files, `key=value` texts or dictionaries, of which later ones win. A run folder stands for its
             own settings.
-        task: Do only this task, counted from 0 within the `stage`, or else over all.
+        task: Do only this task, counted from 0 within the `stage`, or else over all. Given several, such as
+            `range(8)`, those that are on one card train together.
         stage: Do only the tasks of 'search', 'folds' or 'scoring'.
         **overrides: Settings that win over the `configs`.
 
@@ -56,7 +63,7 @@ def train(*configs: SettingsSource, task: int | None = None, stage: str | None =
     if task is None:
         _do_all_tasks(config, stage)
     else:
-        _do_one_task(config, task, stage)
+        _do_some_tasks(config, np.atleast_1d(task).tolist(), stage)
     return Path(config.run)
 
 
@@ -68,19 +75,19 @@ class Experiment:
     setups: dict[str, Setup]
 
     @classmethod
-    def prepare(cls, config: TrainSettings, only: str | None = None) -> "Experiment":
+    def prepare(cls, config: TrainSettings, only: Collection[str] | None = None) -> "Experiment":
         """Read and split the sites of each setup, and check its folder. Nothing is written but a damaged run.json.
 
         Args:
             config: The settings, as `read_settings` returns them.
-            only: The name of the one setup to prepare. By default all are.
+            only: The names of the setups to prepare. By default all are.
         """
         run = Run(Path(config.run))
         if not run.exists:
             check_output_place(run.path, map(Path, config.stores))
         if config.is_sweep:
             resuming.check_folder(config, {})
-        configs = {name: plain for name, plain in expand_sweep(config).items() if only in (None, name)}
+        configs = {name: plain for name, plain in expand_sweep(config).items() if only is None or name in only}
         setups = _prepare_setups(configs)
         if config.is_sweep and only is None and run.manifest_file.exists() and run.setups != list(setups):
             raise UserError(
@@ -94,10 +101,19 @@ class Experiment:
         tasks = [task for setup in self.setups.values() for task in setup.tasks()]
         return sorted(tasks, key=lambda task: STAGES.index(task.stage))
 
+    @property
+    def reaches_workers(self) -> bool:
+        """Whether other processes can import all its models."""
+        configs = [setup.config for setup in self.setups.values()]
+        return all(config.estimator_class.reaches_workers(model_settings(config.model)) for config in configs)
+
     def devices(self) -> dict[str, list[str]]:
         """For each setup, the torch devices that its workers share."""
-        wanted = self.config.device
-        return {name: choose_devices(wanted, setup.config.estimator_class) for name, setup in self.setups.items()}
+        devices = {}
+        for name, setup in self.setups.items():
+            kind = setup.config.estimator_class.kind_for_device(model_settings(setup.config.model))
+            devices[name] = choose_devices(self.config.device, kind)
+        return devices
 
     def lay_out_folder(self) -> TaskList:
         """Write the settings, the tables of sites and folds, and the list of tasks, unless they are there and whole.
@@ -166,61 +182,102 @@ def _lay_out_setup(setup: Setup) -> None:
 
 
 def _do_all_tasks(config: TrainSettings, only_stage: str | None) -> None:
-    """Go through the stages in turn, sharing each one's unfinished tasks over local processes."""
     experiment = Experiment.prepare(config)
     devices = experiment.devices()
     task_list = experiment.lay_out_folder()
-    workers = config.workers or _default_workers(experiment, devices)
-    for stage in [only_stage] if only_stage else STAGES:
-        work = {}
-        for number, task in enumerate(task_list.tasks):
-            if task.stage == stage:
-                setup = experiment.setups[task.keys["setup"]]
-                _reopen_if_damaged(task_list, number, setup)
-                if not task_list.is_done(number):
-                    work[number] = partial(_do_task, task, setup, devices[setup.name])
-        if work:
-            log.info("Stage %s: %d to do", stage, len(work))
-            task_list.attempt_all(work, workers, f"Stage {stage}")
+    numbers = [number for number, task in enumerate(task_list.tasks) if only_stage in (None, task.stage)]
+    _do_stage_by_stage(experiment, devices, task_list, numbers)
     log.info("%s is complete", f"Stage {only_stage}" if only_stage else config.run)
 
 
-def _default_workers(experiment: Experiment, devices: dict[str, list[str]]) -> int:
-    """One for each core, but no more than the GPUs hold, and only one for a model that no other process can import."""
-    for setup in experiment.setups.values():
-        if not setup.config.estimator_class.reaches_workers(model_settings(setup.config.model)):
-            return 1
-    gpu_limits = [fits_at_once(shared) for shared in devices.values() if shared != ["cpu"]]
-    return min([cpu_count(), *gpu_limits])
-
-
-def _do_one_task(config: TrainSettings, position: int, stage: str | None) -> None:
-    """Do one task in this process, as a job of an array does. Once the folder is laid out, only its setup is read."""
+def _do_some_tasks(config: TrainSettings, positions: list[int], stage: str | None) -> None:
+    """Do the tasks of one job of an array. Once the folder is laid out, only their setups are read."""
     task_list = TaskList(Path(config.run))
     is_laid_out = Run(task_list.root).files.is_whole(task_list.file)
     experiment = None if is_laid_out else Experiment.prepare(config)
     tasks = experiment.tasks if experiment else task_list.tasks
-    numbers = [number for number, task in enumerate(tasks) if stage in (None, task.stage)]
-    if not 0 <= position < len(numbers):
-        where = f"the stage {stage}" if stage else "this run"
-        raise UserError(f"There is no task {position}: {where} has {len(numbers)} tasks, counted from 0.")
-    name = tasks[numbers[position]].keys["setup"]
-    experiment = experiment or Experiment.prepare(config, only=name)
-    if name not in experiment.setups:
+    of_stage = [number for number, task in enumerate(tasks) if stage in (None, task.stage)]
+    for position in positions:
+        if not 0 <= position < len(of_stage):
+            where = f"the stage {stage}" if stage else "this run"
+            raise UserError(f"There is no task {position}: {where} has {len(of_stage)} tasks, counted from 0.")
+    if not positions:
+        raise UserError("task: the list is empty. Name a task, or leave it out to do all.")
+    numbers = sorted({of_stage[position] for position in positions})
+    names = {tasks[number].keys["setup"] for number in numbers}
+    experiment = experiment or Experiment.prepare(config, only=names)
+    if not names <= experiment.setups.keys():
         Experiment.prepare(config)  # the folder holds another kind of run, and this raises the error that says how
-    setup, devices = experiment.setups[name], experiment.devices()[name]
+    devices = experiment.devices()
     experiment.lay_out_folder()
-
-    def attempt(number: int) -> None:
-        _reopen_if_damaged(task_list, number, setup)
-        task_list.attempt(number, partial(_do_task, tasks[number], setup, devices))
-
-    attempt(numbers[position])
+    if len(numbers) == 1:
+        _do_one_task(experiment, devices, task_list, numbers[0])
+    else:
+        _do_stage_by_stage(experiment, devices, task_list, numbers)
     # A plain run's tasks are its folds. Whichever ends last also scores, so that a bare array needs no second step.
-    is_plain_run = not (stage or config.is_sweep or setup.searches)
+    is_plain_run = not (stage or config.is_sweep or experiment.setups[""].searches)
     last = len(tasks) - 1
     if is_plain_run and all(task_list.is_done(number) for number in range(last)):
-        attempt(last)
+        _do_one_task(experiment, devices, task_list, last)
+
+
+def _do_one_task(experiment: Experiment, devices: dict[str, list[str]], task_list: TaskList, number: int) -> None:
+    """Do it in this process. An error is raised as it is."""
+    task = task_list.tasks[number]
+    setup = experiment.setups[task.keys["setup"]]
+    _reopen_if_damaged(task_list, number, setup)
+    errors = TaskGroup(task_list, {number: (task, setup)}, devices[setup.name]).errors_of_attempt()
+    if errors:
+        raise errors[number]
+
+
+def _do_stage_by_stage(
+    experiment: Experiment, devices: dict[str, list[str]], task_list: TaskList, numbers: Sequence[int]
+) -> None:
+    """Do those of these tasks that are unfinished: on the CPU a process for each core, and then one for each card."""
+    unread = TaskList(task_list.root)  # each worker would otherwise be sent the whole list
+    workers = experiment.config.workers or (cpu_count() if experiment.reaches_workers else 1)
+    for stage in STAGES:
+        on_cores: list[TaskGroup] = []
+        on_cards: dict[int, tuple[Task, Setup]] = {}
+        for number in numbers:
+            task = task_list.tasks[number]
+            if task.stage != stage:
+                continue
+            setup = experiment.setups[task.keys["setup"]]
+            _reopen_if_damaged(task_list, number, setup)
+            if task_list.is_done(number):
+                continue
+            if stage == "scoring" or devices[setup.name] == ["cpu"]:
+                on_cores.append(TaskGroup(unread, {number: (task, setup)}, devices[setup.name]))
+            else:
+                on_cards[number], cards = (task, setup), devices[setup.name]
+        count, causes = len(on_cores) + len(on_cards), {}
+        if count:
+            log.info("Stage %s: %d to do", stage, count)
+        if on_cores:
+            causes |= _attempt_groups(on_cores, workers, f"Stage {stage}")
+        if on_cards:
+            groups = _deal_to_cards(experiment, unread, on_cards, cards)
+            causes |= _attempt_groups(groups, len(groups), f"Stage {stage}, by cards")
+        task_list.raise_failures(causes)
+
+
+def _deal_to_cards(
+    experiment: Experiment, task_list: TaskList, tasks: dict[int, tuple[Task, Setup]], cards: list[str]
+) -> list[TaskGroup]:
+    """A group for each card. Even an empty one stays, so that a card has the same process in every stage."""
+    workers = experiment.config.workers
+    cards = cards[: workers if experiment.reaches_workers else 1]
+    at_once = math.ceil(workers / len(cards)) if workers else min(fits_at_once([card]) for card in cards)
+    dealt = [dict(list(tasks.items())[first :: len(cards)]) for first in range(len(cards))]
+    return [TaskGroup(task_list, of_card, cards, at_once) for of_card in dealt]
+
+
+def _attempt_groups(groups: Sequence[TaskGroup], workers: int, what: str) -> dict[int, str]:
+    """Share `groups` over local processes. Returns what `TaskGroup.attempt` does, for all."""
+    outcomes = progress.track(in_processes(TaskGroup.attempt, groups, workers), what, len(groups))
+    return {number: cause for causes in outcomes for number, cause in causes.items()}
 
 
 def _reopen_if_damaged(task_list: TaskList, number: int, setup: Setup) -> None:
@@ -230,13 +287,3 @@ def _reopen_if_damaged(task_list: TaskList, number: int, setup: Setup) -> None:
             log.warning("Task %d (%s) left a file that is now damaged", number, task.label)
             if resuming.is_damaged(setup, task):  # another process may have repaired it while this one waited
                 setup.run.files.discard(resuming.file_written_last(setup, task))
-
-
-def _do_task(task: Task, setup: Setup, devices: list[str]) -> None:
-    device = device_of_worker(devices)
-    if task.stage == "search":
-        fits.run_trial(setup, device, task.keys["trial"], task.keys["fold"])
-    elif task.stage == "folds":
-        fits.run_fold(setup, device, task.keys["rank"], task.keys["fold"])
-    else:
-        scoring.score_run(setup, device)

@@ -8,7 +8,7 @@ import torch
 import fluxnets
 from fluxnets import settings
 from fluxnets.errors import Damaged, UserError
-from fluxnets.models.neural import fitting
+from fluxnets.models.neural import network_fit
 from fluxnets.runs.folder import Run
 from fluxnets.runtime import storage
 from fluxnets.training.config import _settings_if_run
@@ -115,10 +115,10 @@ def test_a_run_without_records_says_what_is_damaged(whole, towers, tmp_path):
 
 @pytest.mark.parametrize("harm", [cut, flip])
 def test_a_damaged_checkpoint_is_named_and_not_resumed(tmp_path, caplog, harm):
-    torch.save({"weights": torch.ones(10_000)}, checkpoint := tmp_path / fitting.CHECKPOINT)
-    assert fitting._can_resume(checkpoint)
+    torch.save({"weights": torch.ones(10_000)}, checkpoint := tmp_path / network_fit.CHECKPOINT)
+    assert network_fit._can_resume(checkpoint)
     harm(checkpoint)
-    assert not fitting._can_resume(checkpoint)
+    assert not network_fit._can_resume(checkpoint)
     assert str(checkpoint) in caplog.text
 
 

@@ -83,7 +83,7 @@ def test_an_interrupted_fit_resumes_to_the_same_weights(name, world, trained, tm
     steps, original = [], fitting.TrainingModule.training_step
 
     def failing(self, batch):
-        steps.append(self.global_step)
+        steps.append(self.fits[0].step)
         if len(steps) == 18:
             raise MemoryError
         return original(self, batch)

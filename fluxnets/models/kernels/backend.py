@@ -6,6 +6,7 @@ predicting alike. `FLUXNETS_KERNELS=off` in the environment leaves everything to
 
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,8 @@ BACKENDS: dict[str, dict[Any, Any]] = {
 A kernel takes the arguments of what it stands in for, a module's kernel the module first, and gives the same results up
 to rounding. Its state may differ. Where it does not pay, as with gradients, it calls the module itself.
 """
+only_kernels: ContextVar[dict[Any, Any] | None] = ContextVar("only_kernels", default=None)
+"""While it is set, these stand in for functions, and all else runs as written. A cohort needs that under vmap."""
 
 
 def accelerated(plain: Callable, device: str) -> Callable:
@@ -43,6 +46,8 @@ def accelerated(plain: Callable, device: str) -> Callable:
 
     A subclass of a module has no kernel, since its `forward` may differ.
     """
+    if (chosen := only_kernels.get()) is not None:
+        return chosen.get(plain, plain)
     switch = os.environ.get("FLUXNETS_KERNELS") or "on"
     if switch not in ("on", "off"):
         raise UserError(f"The environment variable FLUXNETS_KERNELS is '{switch}'. Set it to on or off.")

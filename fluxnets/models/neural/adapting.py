@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from fluxnets.datasets.batches import Batches
 from fluxnets.errors import Diverged
+from fluxnets.features.backends.transfers import upload
 from fluxnets.models.estimator import AdaptSettings, Fit
-from fluxnets.models.neural.steps import batch_on_device, detached_tensors
+from fluxnets.models.neural.steps import Parts, as_tensors, clip_gradients, detached_tensors
 
 _STEPS_BETWEEN_RECORDS = 20
 
@@ -30,7 +31,7 @@ def adapt_network(
         settings: The number of steps, their size, and the pull.
         fit: Its log takes the training loss.
     """
-    weights = list(network.parameters())
+    weights: list[Tensor] = list(network.parameters())
     at_start = [weight.detach().clone() for weight in weights]
     optimiser = torch.optim.Adam(weights, settings.learning_rate, fused=True)
     carried, losses = None, []
@@ -38,19 +39,28 @@ def adapt_network(
     for step in range(settings.steps):
         rate = settings.learning_rate * (1 - step / settings.steps)  # falling to zero, so that the weights settle
         optimiser.param_groups[0]["lr"] = rate
-        error, state = loss(network, batch_on_device(batches[step], weights[0].device), carried)
+        error, state = loss(network, _on_device(batches[step], weights[0].device), carried)
         carried = detached_tensors(state) or None
         optimiser.zero_grad()
         error.backward()
-        nn.utils.clip_grad_norm_(weights, 1.0)
+        clip_gradients([weights])
         optimiser.step()
         with torch.no_grad():
-            for weight, start in zip(weights, at_start, strict=True):
-                weight.lerp_(start, min(1, rate * settings.pull))
-        losses.append(error.item())
-        if not math.isfinite(losses[-1]):
-            raise Diverged("Adapting diverged: the loss is not finite. Lower adapt.learning_rate.")
+            torch._foreach_lerp_(weights, at_start, min(1, rate * settings.pull))
+        losses.append(error.detach())
         if len(losses) == _STEPS_BETWEEN_RECORDS or step == settings.steps - 1:
-            fit.record(step + 1, sum(losses) / len(losses), math.nan)
+            mean_loss = sum(torch.stack(losses).tolist()) / len(losses)  # read seldom, since it waits for a card
+            if not math.isfinite(mean_loss):
+                raise Diverged("Adapting diverged: the loss is not finite. Lower adapt.learning_rate.")
+            fit.record(step + 1, mean_loss, math.nan)
             losses.clear()
     network.eval()
+
+
+def _on_device(batch: tuple, device: torch.device) -> Parts:
+    """The arrays of one optimiser step as tensors, uploaded without a wait."""
+    parts = as_tensors(batch)
+    if device.type == "cpu":
+        return parts
+    sent = iter(upload([part.numpy(force=True) for part in parts if part is not None], device))
+    return [part if part is None else next(sent) for part in parts]

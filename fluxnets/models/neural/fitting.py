@@ -1,185 +1,130 @@
-"""Fitting any network under Lightning: carried state, averaged weights, early stopping and resuming."""
+"""The training loop, under Lightning. It steps one fit, or all those that share a card in lockstep.
+
+A small network's step is hundreds of tiny operations, and launching one takes a card longer than doing it. So the fits
+of a `Cohort` share each operation of the loss, and all fits share those of AdamW and of the averaging.
+"""
 
 import logging
-import math
 import signal
 import warnings
-import zipfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
 
 import lightning
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
-from torch import Tensor, nn
 
-from fluxnets.datasets.batches import Batches
-from fluxnets.errors import Diverged
-from fluxnets.models.estimator import Fit
-from fluxnets.models.neural.settings import FitSettings
-from fluxnets.models.neural.steps import batch_on_device, detached_tensors, gpu_numbers
-from fluxnets.runtime import storage
-
-log = logging.getLogger(__name__)
-CHECKPOINT = "checkpoint.ckpt"
+from fluxnets.models.neural.cohorts import Cohort
+from fluxnets.models.neural.feeding import CohortBatch, lockstep_batches
+from fluxnets.models.neural.network_fit import NetworkFit
+from fluxnets.models.neural.steps import clip_gradients, gpu_numbers, repeatable
 
 
-class FitRecipe(NamedTuple):
-    """What an estimator brings to the fit of its network.
-
-    Attributes:
-        settings: Of the optimiser, the averaging and the stopping.
-        batches: The arrays for each optimiser step.
-        loss: As `TorchEstimator.loss`.
-        validate: Gives the validation loss of `average`. It is None without validation data.
-        average: The estimator's own module. It holds the moving average of the weights, so that these are validated
-            through `stream`, the path that every later prediction takes.
-    """
-
-    settings: FitSettings
-    batches: Batches
-    loss: Callable[..., tuple[Tensor, Any]]
-    validate: Callable[[], float] | None
-    average: nn.Module
-
-
-def fit_network(network: nn.Module, recipe: FitRecipe, fit: Fit, device: str) -> None:
-    """Train `network` on `device`, going on from the checkpoint in `fit.folder` if there is one.
-
-    `recipe.average` is left with the averaged weights that had the best validation loss, or without any the last.
-    """
+def train_until_one_ends(fits: Sequence[NetworkFit]) -> None:
+    """Train `fits`, which are on one device, until one of them `has_ended`. Call it again to go on with the others."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    checkpoint = fit.folder / CHECKPOINT
-    training = TrainingModule(network, recipe, fit)
-    with warnings.catch_warnings():
+    first = fits[0]
+    with warnings.catch_warnings(), repeatable(first.fit.seed, first.settings.threads, first.device):
         warnings.filterwarnings("ignore", module="lightning")  # advice on loaders and loggers that does not apply
         trainer = lightning.Trainer(
-            accelerator=torch.device(device).type,
-            devices=gpu_numbers(device) or 1,
-            max_epochs=math.ceil(recipe.settings.max_steps / recipe.settings.validate_every),
-            gradient_clip_val=1.0,
+            accelerator=torch.device(first.device).type,
+            devices=gpu_numbers(first.device) or 1,
+            max_epochs=-1,
             barebones=True,
-            default_root_dir=fit.folder,
+            default_root_dir=first.fit.folder,
             # Left to detect Slurm, Lightning would take over its signals and treat array tasks as ranks.
-            plugins=[LightningEnvironment(), _AtomicCheckpoints()],
+            plugins=[LightningEnvironment()],
         )
         try:
-            trainer.fit(training, ckpt_path=checkpoint if _can_resume(checkpoint) else None, weights_only=True)
+            trainer.fit(TrainingModule(fits))
         except SIGTERMException as stop:  # which would exit with the status of success
             raise SystemExit(128 + signal.SIGTERM) from stop
-    if not training.best_weights:
-        raise Diverged("Training diverged: the loss was never finite. Lower model.learning_rate.")
-    recipe.average.load_state_dict(training.best_weights)
-    recipe.average.to(device).eval()
 
 
 class TrainingModule(lightning.LightningModule):
-    """Trains a network by a recipe. An epoch is the optimiser steps between two validations.
+    """Each step is one optimiser step of every fit. An epoch lasts until any of them is due for validation.
 
-    Attributes:
-        carried: The tensors of the state that the last step returned. A checkpoint can hold no named type.
-        history: Each epoch's last step, training loss and validation loss.
-        best_weights: The averaged weights at the best epoch so far.
+    An error is kept with the fits that it struck, and ends the training without harm to the others.
     """
 
-    _PROGRESS = ("carried", "history", "best_weights")
-
-    def __init__(self, network: nn.Module, recipe: FitRecipe, fit: Fit) -> None:
+    def __init__(self, fits: Sequence[NetworkFit]) -> None:
         super().__init__()
-        self.network, self.recipe, self.fit = network, recipe, fit
-        recipe.average.load_state_dict(network.state_dict())
-        self.carried: tuple[Tensor, ...] | None = None
-        self.history: list[tuple[int, float, float]] = []
-        self.best_weights: dict[str, Tensor] = {}
-        self.epoch_losses: list[Tensor] = []
+        self.automatic_optimization = False  # each fit's gradients are clipped on their own
+        self.fits = fits
+        self.cohort = cache(Cohort)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        rate, decay = self.recipe.settings.learning_rate, self.recipe.settings.weight_decay
-        return torch.optim.AdamW(self.network.parameters(), rate, weight_decay=decay, fused=True)
+        """AdamW treats each weight on its own, and counts its steps, so one can serve all fits."""
+        alike = defaultdict(list)
+        for fit in self.fits:
+            alike[fit.settings.learning_rate, fit.settings.weight_decay] += fit.weights
+        groups = [{"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in alike.items()]
+        optimiser = torch.optim.AdamW(groups, fused=True)
+        for fit in self.fits:
+            optimiser.state.update(zip(fit.weights, fit.moments, strict=True))
+        return optimiser
 
     def train_dataloader(self) -> "_EpochBatches":
-        return _EpochBatches(self)
+        return _EpochBatches(self.fits)
 
-    def on_train_epoch_start(self) -> None:
-        torch.manual_seed(self.fit.seed + 1 + len(self.history))  # dropout goes on alike after a resume
+    def transfer_batch_to_device(self, batch: list[CohortBatch], *_: Any) -> list[CohortBatch]:  # type: ignore[override]
+        return [of_cohort.uploaded() for of_cohort in batch]
 
-    def training_step(self, batch: tuple) -> Tensor:
-        carried = tuple(part.to(self.device) for part in self.carried) if self.carried else None
-        loss, state = self.recipe.loss(self.network, batch_on_device(batch, self.device), carried)
-        self.carried = detached_tensors(state) or None
-        self.epoch_losses.append(loss.detach())
-        return loss
-
-    def on_train_batch_end(self, *_: Any) -> None:
-        # Early on the average is shorter, so that the random start does not linger in it.
-        weight = 1 / min(self.recipe.settings.average_steps, 1 + self.global_step / 4)
-        with torch.no_grad():
-            for averaged, latest in zip(self.recipe.average.parameters(), self.network.parameters(), strict=True):
-                averaged.lerp_(latest, weight)
-            for buffer, source in zip(self.recipe.average.buffers(), self.network.buffers(), strict=True):
-                buffer.copy_(source)
+    def training_step(self, batch: list[CohortBatch]) -> None:
+        optimiser: Any = self.optimizers()
+        optimiser.zero_grad()
+        stepped: list[NetworkFit] = []
+        for fits, parts in batch:
+            try:
+                self.manual_backward(self.cohort(fits).loss(parts))
+                clip_gradients([fit.weights for fit in fits])
+                stepped += fits
+            except Exception as error:
+                for fit in fits:
+                    fit.error = error
+                self.trainer.should_stop = True
+        optimiser.step()
+        for fit in stepped:
+            fit.step += 1
+        _move_averages(stepped)
 
     def on_train_epoch_end(self) -> None:
-        recipe = self.recipe
-        train_loss = torch.stack(self.epoch_losses).mean().item()
-        valid_loss = recipe.validate() if recipe.validate else math.nan
-        self.epoch_losses.clear()
-        self.history.append((self.global_step, train_loss, valid_loss))
-        self.fit.record(self.global_step, train_loss, valid_loss)
-        losses = [loss if math.isfinite(loss) else math.inf for _, _, loss in self.history]
-        epochs_since_best = len(losses) - 1 - losses.index(min(losses)) if recipe.validate else 0
-        if epochs_since_best == 0 and math.isfinite(valid_loss if recipe.validate else train_loss):
-            self.best_weights = {name: value.clone() for name, value in recipe.average.state_dict().items()}
-        if epochs_since_best >= recipe.settings.patience:
-            self.trainer.should_stop = True
-        elif self.global_step < recipe.settings.max_steps:
-            self.trainer.save_checkpoint(self.fit.folder / CHECKPOINT, weights_only=False)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update({name: getattr(self, name) for name in self._PROGRESS})
-        checkpoint["average"] = self.recipe.average.state_dict()
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        for name in self._PROGRESS:
-            setattr(self, name, checkpoint[name])
-        self.recipe.average.load_state_dict(checkpoint["average"])
-        log.info("Resuming from the checkpoint at step %d", self.history[-1][0])
-        for epoch in self.history:
-            self.fit.record(*epoch)
+        due = [fit for fit in self.fits if fit.steps_to_validation == 0]
+        train_losses = torch.stack([torch.stack(fit.losses).mean() for fit in due]).tolist() if due else []
+        for fit, train_loss in zip(due, train_losses, strict=True):
+            try:
+                fit.end_epoch(train_loss)
+            except Exception as error:
+                fit.error = error
+        self.trainer.should_stop = any(fit.has_ended for fit in self.fits)
 
 
 class _EpochBatches:
     """The batches up to the next validation. Lightning iterates over it anew in each epoch."""
 
-    def __init__(self, training: TrainingModule) -> None:
-        self.training = training
+    def __init__(self, fits: Sequence[NetworkFit]) -> None:
+        self.fits = fits
 
-    def __iter__(self) -> Iterator[tuple]:
-        settings = self.training.recipe.settings
-        first = len(self.training.history) * settings.validate_every
-        for step in range(first, min(first + settings.validate_every, settings.max_steps)):
-            yield self.training.recipe.batches[step]
+    def __iter__(self) -> Iterator[list[CohortBatch]]:
+        yield from lockstep_batches(self.fits, steps=min(fit.steps_to_validation for fit in self.fits))
 
 
-class _AtomicCheckpoints(TorchCheckpointIO):
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
-        with storage.atomic(Path(path)) as draft:
-            torch.save(checkpoint, draft)
-
-
-def _can_resume(checkpoint: Path) -> bool:
-    """Whether the checkpoint is there and whole. Torch saves a ZIP archive, which has a checksum for each part."""
-    if not checkpoint.exists():
-        return False
-    try:
-        with zipfile.ZipFile(checkpoint) as archive:
-            is_whole = archive.testzip() is None
-    except (zipfile.BadZipFile, OSError, EOFError, ValueError, NotImplementedError):
-        is_whole = False
-    if not is_whole:
-        log.warning("%s is damaged, so this fit starts again from its first step", checkpoint)
-    return is_whole
+@torch.no_grad()
+def _move_averages(fits: Sequence[NetworkFit]) -> None:
+    """Move each fit's averaged weights towards its latest. Buffers are copied."""
+    averaged, latest, shares, buffers, sources = [], [], [], [], []
+    for fit in fits:
+        averaged += fit.averaged_weights
+        latest += fit.weights
+        # Early on the average is shorter, so that the random start does not linger in it.
+        shares += [1 / min(fit.settings.average_steps, 1 + fit.step / 4)] * len(fit.weights)
+        buffers += fit.average.buffers()
+        sources += fit.network.buffers()
+    if averaged:
+        torch._foreach_lerp_(averaged, latest, shares)
+    if buffers:
+        torch._foreach_copy_(buffers, sources)
