@@ -43,7 +43,7 @@ class MultiscaleModule(nn.Module):
         energy: EnergyShare | None,
     ) -> None:
         super().__init__()
-        self.hourly_columns, self.energy = hourly_columns, energy
+        self.daily_columns, self.hourly_columns, self.energy = daily_columns, hourly_columns, energy
         # As buffers these move to a GPU once, with the weights. A list would be sent again on every call.
         self.register_buffer("daily_index", torch.tensor(daily_columns, dtype=torch.long), persistent=False)
         self.register_buffer("hourly_index", torch.tensor(hourly_columns, dtype=torch.long), persistent=False)
