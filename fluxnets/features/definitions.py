@@ -123,11 +123,12 @@ class MovingAverages(StatefulFeature):
         from fluxnets.features.backends import recurrences, transfers
 
         sources, halvings = self._sources_and_halvings()
-        constants = [transfers.constant(values, x.device) for values in (sources, self.columns, halvings)]
+        columns, *constants = (transfers.constant(values, x.device) for values in (self.columns, sources, halvings))
         state = transfers.on_device(state or self.initial_state(x), x.device)
         for piece in x.split(max(1, int(recurrences.MOST_HALVINGS / halvings.max()))):
-            state = recurrences.moving_averages(piece, *constants, *state)
-        return state
+            averages, *state = recurrences.fastest_moving_averages(piece, *constants, *state)
+            piece.index_copy_(2, columns, averages)
+        return tuple(state)
 
     def _sources_and_halvings(self) -> tuple[np.ndarray, np.ndarray]:
         """For each average, the column that it follows and the length of a step in half-lives."""
@@ -184,7 +185,9 @@ class WaterDeficits(StatefulFeature):
         columns, capacities = (transfers.constant(values, x.device) for values in (self.columns, self._capacities()))
         (deficits,) = transfers.on_device([self.initial_state(x) if state is None else state], x.device)
         potential, rain = self._potential_and_rain(x)
-        return recurrences.water_deficits(x, potential, rain, columns, capacities, float(self.step_hours), deficits)
+        series, deficits = recurrences.fastest_water_deficits(potential, rain, capacities, self.step_hours, deficits)
+        x.index_copy_(2, columns, series)
+        return deficits
 
     def _potential_and_rain(self, x: BackendArray) -> tuple[BackendArray, BackendArray]:
         celsius, light, rain = (x[..., self.names.index(name)] for name in deficit_drivers(self.names))

@@ -4,20 +4,34 @@ The networks know nothing of kernels. An estimator asks `accelerated` for what i
 predicting alike. `FLUXNETS_KERNELS=off` in the environment leaves everything to plain torch.
 """
 
-import os
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from torch import nn
 
-from fluxnets.errors import UserError
 from fluxnets.models.kernels.cpu import feedforward, hybrid, recurrent, stores
 from fluxnets.models.neural.hybrid.module import HourNetwork, run_days
 from fluxnets.models.neural.modules import FCNModule, LSTMCore, LSTMModule, TCNModule
 from fluxnets.models.neural.multiscale.module import MultiscaleModule
+from fluxnets.models.neural.stacked import StackedLSTM, StackedLSTMCore
 from fluxnets.models.water import draw_from_stores
+from fluxnets.runtime.kernel_check import CheckedKernel, kernels_are_on
+
+_GPU = "fluxnets.models.kernels.gpu"
+_FP16_TOLERANCE = 3e-3  # fp16 rounds by up to 5e-4, and a trained LSTM's results typically differ by about as much
+
+
+def _lstm_kernel(name: str) -> CheckedKernel:
+    def sizes(module: StackedLSTM | StackedLSTMCore, *_: Any) -> Hashable:
+        if isinstance(module, StackedLSTM):
+            return sizes(module.core), module.head.bias.shape[1]
+        return module.cores[0].input_size, module.cores[0].hidden_size, module.cores[0].num_layers
+
+    return CheckedKernel(operator.call, f"{_GPU}.lstm:{name}", tolerance=_FP16_TOLERANCE, variant=sizes)
+
 
 BACKENDS: dict[str, dict[Any, Any]] = {
     "cpu": {
@@ -30,9 +44,13 @@ BACKENDS: dict[str, dict[Any, Any]] = {
         run_days: hybrid.run_days,
         draw_from_stores: stores.draw_from_stores,
     },
-    "cuda": {draw_from_stores: stores.draw_from_stores},
+    "cuda": {
+        StackedLSTM: _lstm_kernel("run_lstm"),
+        StackedLSTMCore: _lstm_kernel("run_lstm_core"),
+        draw_from_stores: CheckedKernel(draw_from_stores, f"{_GPU}.stores:draw_from_stores"),
+    },
 }
-"""For each kind of device, the kernel of a module's class or of a function. A GPU's own kernels go under `cuda`.
+"""For each kind of device, the kernel of a module's class or of a function. Those under `cuda` check themselves.
 
 A kernel takes the arguments of what it stands in for, a module's kernel the module first, and gives the same results up
 to rounding. Its state may differ. Where it does not pay, as with gradients, it calls the module itself.
@@ -48,10 +66,7 @@ def accelerated(plain: Callable, device: str) -> Callable:
     """
     if (chosen := only_kernels.get()) is not None:
         return chosen.get(plain, plain)
-    switch = os.environ.get("FLUXNETS_KERNELS") or "on"
-    if switch not in ("on", "off"):
-        raise UserError(f"The environment variable FLUXNETS_KERNELS is '{switch}'. Set it to on or off.")
-    kernels = BACKENDS.get(device.partition(":")[0], {}) if switch == "on" else {}
+    kernels = BACKENDS.get(device.partition(":")[0], {}) if kernels_are_on() else {}
     if isinstance(plain, nn.Module):
         return partial(kernels[type(plain)], plain) if type(plain) in kernels else plain
     return kernels.get(plain, plain)
