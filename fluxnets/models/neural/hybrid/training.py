@@ -138,22 +138,23 @@ def _whole_days(site: SiteData, names: Sequence[str], hour_inputs: HourInputs) -
     return [rearrange(values[start:stop], pattern, step=per_day) for values in (site.x, site.y)]
 
 
-class _SiteWindow(NamedTuple):
-    site: SiteDays
-    start: int  # the first scored day
-    spread: np.ndarray  # (target,): the standard deviation over all sites
-    weight: np.ndarray  # (target,)
+class _Windows(NamedTuple):
+    sites: np.ndarray  # (window,): the number of its site
+    starts: np.ndarray  # (window,): the first scored day
+    spreads: np.ndarray  # (window, target): the standard deviation over all sites
+    weights: np.ndarray  # (window, target)
 
 
 class _WindowSampler:
-    """Draws windows from sites, each given with the `days` on which it has a target and its `targets` `(..., target)`.
+    """Draws windows from sites, each given by its number, its `days` with a target, and its `targets` `(..., target)`.
 
     A site is drawn with the square root of its number of values, and weighs less the more its flux varies: both lie
     half-way between pooling all values and counting each site's NSE alike.
     """
 
-    def __init__(self, sites: Sequence[SiteDays], days: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
-        self.sites, self.days = sites, days
+    def __init__(self, sites: Sequence[int], days: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
+        self.sites, self.days = np.array(sites), np.concatenate(days)
+        self.edges = np.cumsum([0, *map(len, days)])  # of each site's part of `days`
         values = [np.ma.masked_invalid(rearrange(part, "... target -> (...) target")) for part in targets]
         chances = np.sqrt([part.count() for part in values])
         self.chances = chances / chances.sum()
@@ -162,19 +163,20 @@ class _WindowSampler:
         weights = (spreads + _LEAST_SPREAD) ** -0.5
         self.weights = (weights / (self.chances @ weights)).astype(np.float32)
 
-    def draw(self, count: int, year: int, rng: np.random.Generator) -> list[_SiteWindow]:
+    def draw(self, count: int, year: int, rng: np.random.Generator) -> _Windows:
         """Each window holds a day with a target, and reaches beyond its record only if that is under a year long."""
-        windows = []
-        for number in rng.choice(len(self.sites), count, p=self.chances):
-            days = self.days[number]
-            start = days[rng.integers(len(days))] - rng.integers(year)
-            start = max(days[0], min(start, days[-1] + 1 - year))
-            windows.append(_SiteWindow(self.sites[number], start, self.spread, self.weights[number]))
-        return windows
+        drawn = rng.choice(len(self.sites), count, p=self.chances)
+        first, stop = self.edges[drawn], self.edges[drawn + 1]
+        held, into_year = rng.integers(np.column_stack([stop - first, np.full(count, year)])).T
+        latest_starts = self.days[stop - 1] + 1 - year
+        starts = np.maximum(self.days[first], np.minimum(self.days[first + held] - into_year, latest_starts))
+        return _Windows(self.sites[drawn], starts, np.tile(self.spread, (count, 1)), self.weights[drawn])
 
 
 class HybridBatches:
     """A `HybridBatch` for each optimiser step. With one kind of target only, all windows are of that kind.
+
+    The days of all sites lie in one table, so that a batch is cut out in a few calls, which free the GIL.
 
     Args:
         sites: As `read_site_days` gives them.
@@ -185,53 +187,60 @@ class HybridBatches:
 
     def __init__(self, sites: Sequence[SiteDays], step: str, settings: HybridSettings, seed: int) -> None:
         self.year, self.settings, self.seed = timeaxis.steps_per_year(step), settings, seed
+        self.features = np.concatenate([site.features for site in sites])
+        self.inputs = np.concatenate([site.inputs for site in sites])
+        self.targets = np.concatenate([site.targets for site in sites])
+        self.edges = np.cumsum([0, *(len(site.targets) for site in sites)])  # of each site's rows in these
         self.daily = self.hourly = None
-        with_days = [site for site in sites if np.isfinite(site.targets).any()]
-        if with_days:
-            days = [np.flatnonzero(np.isfinite(site.targets).any(axis=1)) for site in with_days]
-            self.daily = _WindowSampler(with_days, days, [site.targets for site in with_days])
-        with_hours = [site for site in sites if site.hours and len(site.hours.days)]
-        if with_hours:
-            hours = [site.hours for site in with_hours if site.hours]
-            self.hourly = _WindowSampler(with_hours, [part.days for part in hours], [part.targets for part in hours])
+        targets = {number: site.targets for number, site in enumerate(sites) if np.isfinite(site.targets).any()}
+        if targets:
+            days = [np.flatnonzero(np.isfinite(of_site).any(axis=1)) for of_site in targets.values()]
+            self.daily = _WindowSampler(list(targets), days, list(targets.values()))
+        self.hours = {number: site.hours for number, site in enumerate(sites) if site.hours and len(site.hours.days)}
+        if self.hours:
+            hours = self.hours.values()
+            self.hourly = _WindowSampler(
+                list(self.hours), [part.days for part in hours], [part.targets for part in hours]
+            )
 
     def __getitem__(self, step: int) -> HybridBatch:
         rng, settings = np.random.default_rng([self.seed, step]), self.settings
-        by_days = self.daily.draw(settings.batch_size, self.year, rng) if self.daily else []
-        hourly_count = math.ceil(settings.batch_size / 2) if by_days else settings.batch_size
-        by_hours = self.hourly.draw(hourly_count, self.year, rng) if self.hourly else []
-        windows = by_days + by_hours
-        hours = [self._sample_hours(window, rng) for window in by_hours]
-        inputs = _stack([self._two_years(window.site.inputs, window.start) for window in windows], axis=1)
-        offset = settings.noise * rng.standard_normal(inputs.shape[1:], np.float32)
-        is_kept = rng.random((len(windows), settings.width)) >= settings.dropout
+        drawn, daily_count, hours = [], 0, []
+        if self.daily:
+            daily_count = settings.batch_size
+            drawn.append(self.daily.draw(daily_count, self.year, rng))
+        if self.hourly:
+            hourly_count = math.ceil(settings.batch_size / 2) if self.daily else settings.batch_size
+            by_hours = self.hourly.draw(hourly_count, self.year, rng)
+            hours = [self._sample_hours(*window, rng) for window in zip(by_hours.sites, by_hours.starts, strict=True)]
+            drawn.append(by_hours)
+        windows = _Windows(*map(np.concatenate, zip(*drawn, strict=True)))
+        # Beyond its record, a window has the last day repeated, without its targets.
+        first, last = self.edges[windows.sites], self.edges[windows.sites + 1] - 1
+        wanted = first + windows.starts + np.arange(-self.year, self.year)[:, None]
+        rows = wanted.clip(first, last)  # (day, window)
+        scored = (slice(self.year, None), slice(daily_count))
+        is_recorded = (wanted <= last)[scored]
+        offset = settings.noise * rng.standard_normal((len(first), self.inputs.shape[1]), np.float32)
+        is_kept = rng.random((len(first), settings.width)) >= settings.dropout
         return HybridBatch(
-            features=_stack([self._two_years(window.site.features, window.start) for window in windows], axis=1),
-            inputs=inputs,
+            features=self.features.take(rows, axis=0),
+            inputs=self.inputs.take(rows, axis=0),
             offset=offset,
             dropout_mask=is_kept / np.float32(1 - settings.dropout),
-            targets=_stack([self._daily_targets(window) for window in by_days], axis=1),
-            spreads=np.stack([window.spread for window in windows]),
-            weights=np.stack([window.weight for window in windows]),
+            targets=np.where(is_recorded[..., None], self.targets.take(rows[scored], axis=0), np.float32("nan")),
+            spreads=windows.spreads,
+            weights=windows.weights,
             hour_days=_stack([sample.days for sample in hours], axis=1),
             hour_features=_stack([sample.features for sample in hours], axis=2),
             hour_targets=_stack([sample.targets for sample in hours], axis=2),
         )
 
-    def _two_years(self, values: np.ndarray, start: int) -> np.ndarray:
-        """A record that ends sooner has its last day repeated."""
-        return values.take(np.arange(start - self.year, start + self.year), axis=0, mode="clip")
-
-    def _daily_targets(self, window: _SiteWindow) -> np.ndarray:
-        targets = window.site.targets[window.start : window.start + self.year]
-        return np.pad(targets, [(0, self.year - len(targets)), (0, 0)], constant_values=np.nan)
-
-    def _sample_hours(self, window: _SiteWindow, rng: np.random.Generator) -> HourlyDays:
-        hours = window.site.hours
-        assert hours
-        first, stop = np.searchsorted(hours.days, [window.start, window.start + self.year])
+    def _sample_hours(self, site: int, start: int, rng: np.random.Generator) -> HourlyDays:
+        hours = self.hours[site]
+        first, stop = hours.days.searchsorted([start, start + self.year])
         chosen = rng.integers(first, stop, size=self.settings.hourly_days)
-        return HourlyDays(hours.days[chosen] - window.start, hours.features[chosen], hours.targets[chosen])
+        return HourlyDays(hours.days[chosen] - start, hours.features[chosen], hours.targets[chosen])
 
 
 def _stack(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:
