@@ -112,7 +112,9 @@ def test_gradients_are_checked_and_the_callers_are_left_alone(checked, kernel, o
 
 def test_nothing_is_checked_with_kernels_off_or_away_from_a_card(checked, monkeypatch):
     root, calls = checked(torch.sqrt)
-    root(X.to("meta"))
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel_check, "KERNEL_DEVICES", ("cuda",))
+        root(X)
     monkeypatch.setenv("FLUXNETS_KERNELS", "off")
     root(X)
     assert calls == ["plain", "plain"] and not verdicts()

@@ -7,7 +7,7 @@ from fluxnets.models.devices import exact_arithmetic
 from fluxnets.models.kernels.backend import accelerated
 from fluxnets.models.neural.modules import LSTMModule
 from fluxnets.models.neural.stacked import StackedLSTM
-from fluxnets.runtime.kernel_check import verdicts
+from fluxnets.runtime import kernel_check
 from tests.gpu_kernels import CARDS, compile_for, interpreted_and_on_a_card, needs_card, needs_triton
 
 
@@ -77,6 +77,17 @@ def test_inputs_beyond_fp16_and_gaps_give_what_stock_torch_gives(device):
     assert_agrees(run_lstm, module, x)
 
 
+@interpreted_and_on_a_card
+def test_each_size_of_network_is_checked_and_one_too_wide_is_left_to_stock_torch(device, monkeypatch):
+    monkeypatch.setattr(kernel_check, "KERNEL_DEVICES", (device,))
+    monkeypatch.setattr(kernel_check, "_verdicts", {})
+    for width in (8, 300):
+        module, x = made(device, 3, 1, width, members=1, steps=2, places=5)
+        assert_agrees(lambda module, x: accelerated(module, "cuda")(x, None), module, x)
+    narrow, wide = kernel_check.verdicts()
+    assert narrow.outcome in ("used", "slower") and "at most 256" in wide.finding
+
+
 @needs_triton
 @pytest.mark.parametrize(("card", "product"), [("H100", "wgmma.mma_async"), ("A100", "mma.sync"), ("A40", "mma.sync")])
 def test_it_compiles_once_to_tensor_cores_and_fits_the_card(card, product, tmp_path):
@@ -102,13 +113,15 @@ def test_stacked_layers_without_a_head_compile_and_fit(card, tmp_path):
 
 @needs_triton
 @needs_card
-def test_on_a_card_it_passes_its_check_and_takes_more_values_than_32_bits_count():
+def test_on_a_card_it_passes_its_check_and_takes_more_values_than_32_bits_count(monkeypatch):
     from fluxnets.models.kernels.gpu.lstm import run_lstm
 
+    monkeypatch.setattr(kernel_check, "_verdicts", {})
     module, x = made("cuda", 16, 1, 128, steps=65, places=4096)
     with exact_arithmetic("cuda"):
         accelerated(module, "cuda")(x)
-    assert {verdict.outcome for verdict in verdicts() if "run_lstm" in verdict.kernel} <= {"used", "slower"}, verdicts()
+    (verdict,) = kernel_check.verdicts()
+    assert verdict.outcome in ("used", "slower"), verdict
     if torch.cuda.mem_get_info()[0] < 20 * 2**30:
         pytest.skip("the card has too little memory for 2**31 values")
     many = x.repeat(1, 1, 256, 1)

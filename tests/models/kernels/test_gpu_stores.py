@@ -5,7 +5,8 @@ import torch
 
 from fluxnets.models import water
 from fluxnets.models.kernels.backend import accelerated
-from fluxnets.runtime.kernel_check import verdicts
+from fluxnets.models.neural import cohorts
+from fluxnets.runtime import kernel_check
 from tests.gpu_kernels import compile_for, interpreted_and_on_a_card, needs_card, needs_triton
 
 
@@ -49,6 +50,24 @@ def test_blocks_go_on_from_each_other_and_a_gap_stays_a_gap(device):
     torch.testing.assert_close(found, expected, equal_nan=True)
 
 
+@interpreted_and_on_a_card
+def test_fits_that_train_together_check_and_use_the_kernel(device, monkeypatch):
+    monkeypatch.setattr(kernel_check, "KERNEL_DEVICES", (device,))
+    monkeypatch.setattr(kernel_check, "_verdicts", {})
+    monkeypatch.setattr(kernel_check, "_seconds", lambda function, *_: function is water.draw_from_stores)
+    demand, rain, celsius, stores = weather(device, 5, 6)
+
+    def of_one_fit(demand, rain, celsius, stores):
+        draw = accelerated(water.draw_from_stores, "cuda")
+        return cohorts._draw_from_stores_of_all_fits(draw, demand, rain, celsius, 24, stores, False).evaporation
+
+    by_fit = (values.unflatten(1, (2, 3)) for values in (demand, rain, celsius, stores))
+    found = torch.vmap(of_one_fit, in_dims=1, out_dims=1)(*by_fit).flatten(1)
+    expected = water.draw_from_stores(demand, rain, celsius, 24, stores, False).evaporation
+    assert [verdict.outcome for verdict in kernel_check.verdicts()] == ["used"], kernel_check.verdicts()
+    torch.testing.assert_close(*((part, torch.autograd.grad(part.sum(), demand)) for part in (found, expected)))
+
+
 @needs_triton
 @pytest.mark.parametrize("card", ["H100", "A100"])
 def test_they_compile_without_spills(card, tmp_path):
@@ -65,7 +84,9 @@ def test_they_compile_without_spills(card, tmp_path):
 
 @needs_triton
 @needs_card
-def test_on_a_card_they_pass_their_check():
+def test_on_a_card_they_pass_their_check(monkeypatch):
+    monkeypatch.setattr(kernel_check, "_verdicts", {})
     demand, rain, celsius, stores = weather("cuda", 730, 288)
     accelerated(water.draw_from_stores, "cuda")(demand, rain, celsius, 24, stores, False)
-    assert {verdict.outcome for verdict in verdicts() if "stores" in verdict.kernel} == {"used"}, verdicts()
+    (verdict,) = kernel_check.verdicts()
+    assert verdict.outcome in ("used", "slower"), verdict

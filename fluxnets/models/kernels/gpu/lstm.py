@@ -19,6 +19,7 @@ from fluxnets.models.neural.stacked import StackedLinear, StackedLSTM, StackedLS
 _TILE = 16  # tensor cores multiply no smaller matrices; each warp computes this many units
 _WIDEST = 256  # units or inputs; one gate's weights for any more would fit no card's shared memory
 _MOST_BETWEEN_LAYERS = 2**28  # values that one layer hands to the next at a time: half a gigabyte
+_INPUT_GATE, _FORGET_GATE, _CANDIDATE, _OUTPUT_GATE = map(tl.constexpr, range(4))  # in torch's order
 _LARGEST_INPUT = tl.constexpr(2.0**15)  # fp16 ends at twice this
 _SIGMOID_FACTOR = -math.log2(math.e)
 _TANH_FACTOR = tl.constexpr(2 * _SIGMOID_FACTOR)
@@ -65,10 +66,10 @@ def run_lstm_core(
 
 def _pack(core: StackedLSTMCore, layer: int) -> PackedLayer:
     def by_gate(name: str) -> Tensor:
-        """`(member, gate, unit, column)`, with torch's order of gates: input, forget, candidate and output."""
+        """`(member, gate, unit, column)`."""
         weights = torch.stack([getattr(lstm, f"{name}_l{layer}").detach() for lstm in core.cores])
         weights = weights.view(len(weights), 4, core.cores[0].hidden_size, -1) * _SIGMOID_FACTOR
-        weights[:, 2] *= 2  # the candidate is a tanh
+        weights[:, _CANDIDATE.value] *= 2  # it is a tanh
         more_units, more_columns = (_padded(size) - size for size in weights.shape[2:])
         return torch.nn.functional.pad(weights, (0, more_columns, 0, more_units))
 
@@ -135,6 +136,11 @@ def _read_gate(pointers: tl.tuple, gate: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def _read_gates(pointers: tl.tuple) -> tl.tuple:
+    return _read_gate(pointers, 0), _read_gate(pointers, 1), _read_gate(pointers, 2), _read_gate(pointers, 3)
+
+
+@triton.jit
 def _gate(
     weights: tl.tuple, gate: tl.constexpr, x: tl.tensor, scale: tl.tensor, h: tl.tensor, AT_HAND: tl.constexpr
 ) -> tl.tensor:
@@ -184,10 +190,7 @@ def _layer(
     from_input += row * PADDED_INPUTS + tl.arange(0, PADDED_INPUTS)
     from_hidden += row * PADDED_WIDTH + tl.arange(0, PADDED_WIDTH)
     pointers = from_input, from_hidden, bias + row
-    if WEIGHTS_STAY:
-        weights = _read_gate(pointers, 0), _read_gate(pointers, 1), _read_gate(pointers, 2), _read_gate(pointers, 3)
-    else:
-        weights = pointers
+    weights = _read_gates(pointers) if WEIGHTS_STAY else pointers
 
     in_state = ((member * LAYERS + LAYER) * places + place) * WIDTH + unit
     h, c = tl.load(hidden + in_state, is_unit, 0.0).to(tl.float16), tl.load(cell + in_state, is_unit, 0.0)
@@ -198,10 +201,10 @@ def _layer(
         scale = tl.maximum(tl.max(tl.abs(now), axis=0, keep_dims=True) / _LARGEST_INPUT, 1.0)
         now = (now / scale).to(tl.float16)
 
-        input_z = _gate(weights, 0, now, scale, h, WEIGHTS_STAY)
-        added = _sigmoid_times_tanh(input_z, _gate(weights, 2, now, scale, h, WEIGHTS_STAY))
-        c = c / (1 + tl.exp2(_gate(weights, 1, now, scale, h, WEIGHTS_STAY))) + added
-        result = _sigmoid_times_tanh(_gate(weights, 3, now, scale, h, WEIGHTS_STAY), c * _TANH_FACTOR)
+        input_z = _gate(weights, _INPUT_GATE, now, scale, h, WEIGHTS_STAY)
+        added = _sigmoid_times_tanh(input_z, _gate(weights, _CANDIDATE, now, scale, h, WEIGHTS_STAY))
+        c = c / (1 + tl.exp2(_gate(weights, _FORGET_GATE, now, scale, h, WEIGHTS_STAY))) + added
+        result = _sigmoid_times_tanh(_gate(weights, _OUTPUT_GATE, now, scale, h, WEIGHTS_STAY), c * _TANH_FACTOR)
         h = result.to(tl.float16)
 
         if head_weight is None:

@@ -84,8 +84,9 @@ def _forward(
         fallen, warmth = _read(rain + at, inside) * hours, _read(celsius + at, inside)
         snow_share = (warmth - _ALL_RAIN) * (1 / (_ALL_SNOW - _ALL_RAIN))
         snowfall = fallen * tl.where(snow_share < 0, 0.0, _least(snow_share, 1.0))
-        melt = _least(snow + snowfall, tl.maximum(warmth, 0.0) * (_MELT * hours))
-        liquid, frozen = soil + fallen - snowfall + melt, snow + snowfall - melt
+        snowpack = snow + snowfall
+        melt = _least(snowpack, tl.maximum(warmth, 0.0) * (_MELT * hours))
+        liquid, frozen = soil + fallen - snowfall + melt, snowpack - melt
         share = _least(_read(demand + at, inside) * hours / (liquid + frozen + _HALF_STRESS), 1.0)
         tl.store(evaporation + at, share * (liquid + frozen) * (1 / hours), inside)
         if tape is not None:
