@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import (
     adapting,
     breadth,
+    decoding,
     extending,
     in_memory,
     ingest,
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "adapting": adapting.run,
     "in-memory": in_memory.run,
     "extending": extending.run,
+    "decoding": decoding.run,
     "towers": world.towers,
     "globe": world.globe,
     "fine-globe": world.fine_globe,

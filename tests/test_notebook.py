@@ -8,7 +8,7 @@ import pytest
 import fluxnets
 from fluxnets.models.baselines.linear import Linear
 from fluxnets.studies.sensitivity import explain
-from fluxnets.upscaling import upscale
+from fluxnets.upscaling.sharing import tiling
 from tests.support import read
 
 
@@ -16,7 +16,7 @@ from tests.support import read
 def test_a_model_of_the_notebook_s_own_and_paths_from_home(world, tmp_path, monkeypatch):
     own = type("Own", (Linear,), {"__module__": "__main__"})
     monkeypatch.setattr(sys.modules["__main__"], "Own", own, raising=False)
-    monkeypatch.setattr(upscale, "_STEPS_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(tiling, "_STEPS_WORTH_A_PROCESS", 1)
     monkeypatch.setattr(explain, "_STEPS_WORTH_A_PROCESS", 1)
     home, desk = tmp_path / "home", tmp_path / "desk"
     for folder in (home, desk):

@@ -22,6 +22,7 @@ class Bilinear:
         rows, columns: The source's nodes that are needed.
         corners: `(cell, 4)`, positions among those nodes when they are flattened.
         weights: `(cell, 4)`.
+        is_used: `(row, column)`: whether a node is the corner of some cell.
     """
 
     def __init__(self, source_lat: np.ndarray, source_lon: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> None:
@@ -39,6 +40,8 @@ class Bilinear:
         weights = row_weights[:, :, None] * column_weights[:, None, :]
         self.corners = rearrange(corners, "cell y x -> cell (y x)").astype(np.uint32)
         self.weights = rearrange(weights, "cell y x -> cell (y x)").astype(np.float32)
+        self.is_used = np.zeros((len(self.rows), len(self.columns)), bool)
+        self.is_used.flat[self.corners] = True
         self._is_on_nodes = bool((self.weights[:, 0] == 1).all())
         # Where each run of cells with the same corners begins, and where the last ends.
         changes = np.flatnonzero((self.corners[1:] != self.corners[:-1]).any(axis=1)) + 1

@@ -6,36 +6,11 @@ import numpy as np
 import zarr
 
 from fluxnets import timeaxis
-
-_BUFFER_VALUES = 2**23  # of one layer: a year of days on 150 × 150 nodes
-
-
-class ReadBuffer:
-    """The steps last read from an array. A storage chunk spans many blocks of work, and is slow to read for each."""
-
-    def __init__(self) -> None:
-        self._nodes: tuple[bytes, bytes] | None = None
-        self._first = 0
-        self._values = np.empty((0, 0, 0), np.float32)
-
-    def read(self, array: zarr.Array, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """`(time, rows, columns)` at positions `first` to `stop - 1` in time. As many further ones as fit are kept."""
-        nodes = rows.tobytes(), columns.tobytes()
-        if nodes != self._nodes or first < self._first or stop > self._first + len(self._values):
-            room = _BUFFER_VALUES // (len(rows) * len(columns))
-            low = 0 if array.shape[0] <= room else first
-            self._values = _select(array, rows, columns, slice(low, max(stop, low + room)))
-            self._nodes, self._first = nodes, low
-        return self._values[first - self._first : stop - self._first]
+from fluxnets.grids.chunks import ChunkCache, as_slice
 
 
 def _select(array: zarr.Array, rows: np.ndarray, columns: np.ndarray, *time: slice) -> np.ndarray:
-    return np.asarray(array.oindex[(*time, _as_slice(rows), _as_slice(columns))])
-
-
-def _as_slice(index: np.ndarray) -> np.ndarray | slice:
-    """Consecutive positions as a slice, which Zarr reads faster."""
-    return slice(index[0], index[-1] + 1) if (np.diff(index) == 1).all() else index
+    return np.asarray(array.oindex[(*time, as_slice(rows), as_slice(columns))])
 
 
 @dataclass(frozen=True)
@@ -47,6 +22,7 @@ class Layer:
         lat, lon: The ascending cell centres in degrees.
         step: The time step, or None for a map.
         first: The number of the first stored interval (see `fluxnets.timeaxis`).
+        buffer: Keeps the chunks last read, if there is one.
     """
 
     array: zarr.Array
@@ -54,7 +30,7 @@ class Layer:
     lon: np.ndarray
     step: timeaxis.Step | None
     first: int
-    buffer: ReadBuffer | None = field(default=None, kw_only=True)
+    buffer: ChunkCache | None = field(default=None, kw_only=True)
 
     @property
     def stop(self) -> int:
@@ -64,6 +40,8 @@ class Layer:
         """`(time, rows, columns)` for the intervals `first` to `stop - 1`, NaN beyond the record; one if constant."""
         if self.step is None:
             return _select(self.array, rows, columns)[None]
+        if self.first <= first < stop <= self.stop:
+            return np.asarray(self._stored(first - self.first, stop - self.first, rows, columns), np.float32)
         values = np.full((stop - first, len(rows), len(columns)), np.nan, np.float32)
         low, high = max(first, self.first), min(stop, self.stop)
         if low < high:
@@ -74,8 +52,6 @@ class Layer:
         """`(rows, columns)`: whether a node has a value at any time. Reading stops as soon as all have had one."""
         known = np.zeros((len(rows), len(columns)), bool)
         steps, height, _ = self.array.chunks
-        if self.buffer:  # a tile's nodes are taken together, and kept; a globe's would be too many for that
-            height = len(rows)
         for top in range(0, len(rows), height):
             strip = slice(top, top + height)
             for first in range(0, self.array.shape[0], steps):
@@ -87,7 +63,7 @@ class Layer:
 
     def _stored(self, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         if self.buffer:
-            return self.buffer.read(self.array, first, stop, rows, columns)
+            return self.buffer.read(first, stop, rows, columns)
         return _select(self.array, rows, columns, slice(first, stop))
 
 

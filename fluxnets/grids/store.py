@@ -11,12 +11,14 @@ import numpy as np
 from fluxnets import timeaxis
 from fluxnets.domain.variables import IGBP, NOT_LAND, REANALYSIS_SUFFIX, UNCLASSIFIED, describe
 from fluxnets.errors import UserError
+from fluxnets.grids.chunks import ChunkCache
 from fluxnets.grids.existing import open_arrays, read_history
 from fluxnets.grids.geometry import Grid
 from fluxnets.grids.groups import OBSERVED_SUFFIX
 from fluxnets.grids.interpolation import Bilinear
-from fluxnets.grids.layer import HeldLayer, Layer, ReadBuffer
+from fluxnets.grids.layer import HeldLayer, Layer
 from fluxnets.runtime import storage
+from fluxnets.runtime.contents import CheckedStore
 
 
 class ForcingStore:
@@ -57,6 +59,13 @@ class ForcingStore:
         """Whether a map tells land from sea."""
         return self.has_land_cover or "land_fraction" in self.layers
 
+    @property
+    def absent_files(self) -> set[str]:
+        """In a store without a record, the files that were looked for in vain since this set was last cleared."""
+        files = self.met.array.store
+        assert isinstance(files, CheckedStore)
+        return files.absent
+
     def grew_from(self, fingerprint: str) -> bool:
         """Whether this is the store that once had another `fingerprint`, and has been extended since."""
         # An extension hashes the store's fingerprint with its command's, so try each tail of the history.
@@ -65,9 +74,9 @@ class ForcingStore:
         return any(reduce(storage.fingerprint, tail, fingerprint) == self.fingerprint for tail in tails)
 
     def buffered(self) -> "ForcingStore":
-        """The same store for the work of one tile, which keeps what it has read for that tile's next request."""
+        """The same store for some tiles that go through time together. It keeps what it has last read for them."""
         store = copy(self)
-        store.layers = {name: replace(layer, buffer=ReadBuffer()) for name, layer in self.layers.items()}
+        store.layers = {name: replace(layer, buffer=ChunkCache(layer.array)) for name, layer in self.layers.items()}
         store._bilinears = {}
         return store
 
@@ -89,8 +98,11 @@ class ForcingStore:
         has_value = np.full(len(lat), not names)
         for layer in filter(None, map(self.layer, names)):
             to_cells = self.bilinear(layer, lat, lon)
-            known = layer.ever_known(to_cells.rows, to_cells.columns)
-            has_value |= ~np.isnan(to_cells(np.where(known, 1, np.nan)[None])[0])
+            first_field = layer.read(layer.first, layer.first + 1, to_cells.rows, to_cells.columns)
+            has_value |= ~np.isnan(to_cells(first_field)[0])
+            if not has_value.all():  # finding out may take the whole record
+                known = layer.ever_known(to_cells.rows, to_cells.columns)
+                has_value |= ~np.isnan(to_cells(np.where(known, 1, np.nan)[None])[0])
         return has_value
 
     def layer(self, name: str) -> Layer | None:

@@ -38,6 +38,10 @@ _MADE_FROM = "tasks/made_from.json"
 _REVISION = 2
 
 
+class MadeOtherwise(UserError):
+    """A product lies there that was made from another run, forcing or options."""
+
+
 @dataclass(frozen=True)
 class ProductFolder:
     """The product at `path`, in any state from absent to published.
@@ -118,13 +122,21 @@ class ProductFolder:
             arrays[name] = array.with_config({"write_empty_chunks": True})
         return arrays
 
+    def begun_from(self) -> dict[str, Any] | None:
+        """Its `made_from`, from whichever copy is intact; None if there is none, or no product."""
+        record = contents.read(self.path)
+        for name in (_MADE_FROM, ".zattrs"):
+            if record is None or not record.damaged([name]):
+                with suppress(OSError, ValueError, KeyError, UserError):
+                    return dict(storage.read_json(self.path / name)["made_from"])
+        return None
+
     def finished_from(self) -> dict[str, Any] | None:
         """Its `made_from`, even if it is damaged; None unless it has a record and was finished by this revision."""
         record = contents.read(self.path)
-        if record is None or ".zmetadata" not in record or _MADE_FROM not in record:
+        if record is None or ".zmetadata" not in record:
             return None
-        intact = [name for name in (_MADE_FROM, ".zattrs") if not record.damaged([name])]
-        made_from = storage.read_json(self.path / intact[0])["made_from"] if intact else None
+        made_from = self.begun_from()
         return made_from if made_from and self.is_made_from(made_from) else None
 
     def is_made_from(self, made_from: Mapping[str, Any]) -> bool:
@@ -149,7 +161,7 @@ class ProductFolder:
         if record is not None:
             record.verify([".zattrs"])
         if changed := settings.differences(self.attrs["made_from"], made_from):
-            raise UserError(
+            raise MadeOtherwise(
                 f"{self.path} holds a product made otherwise: {listing(changed)}. "
                 "Choose another output, or delete this one."
             )

@@ -1,8 +1,8 @@
 """The product's grid: a region of the forcing's cells, perhaps pooled into coarser ones, and cut into tiles."""
 
-import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from fluxnets.features.resampling import Places
 from fluxnets.grids.geometry import Extent, Grid
 from fluxnets.grids.store import ForcingStore
 
+_EVEN_SHARDS = 1.01  # the heaviest over the lightest
 _LEAST_LAND_FRACTION = 1e-6  # a cell that the land-cover map calls land keeps some weight, whatever its land fraction
 
 
@@ -42,15 +43,47 @@ def land_tiles(land: np.ndarray, size: int) -> list[Tile]:
     return sorted(tiles, key=lambda tile: -tile.land_cells)
 
 
+def neighbourhoods(tiles: Sequence[Tile], count: int) -> list[list[Tile]]:
+    """The `tiles` in `count` compact parts of about equal land; in fewer, if the tiles are too few or too unequal."""
+    if count <= 1 or len(tiles) <= 1:
+        return [list(tiles)]
+    cuts = []
+    for axis in (0, 1):  # a tile begins with its row and its column
+        ordered = sorted(tiles, key=itemgetter(axis, 1 - axis))
+        land = np.cumsum([tile.land_cells for tile in ordered])
+        cut = int(np.abs(land[:-1] - land[-1] * (count // 2) / count).argmin()) + 1
+        length = sum(tile[axis] == ordered[cut][axis] for tile in tiles)
+        cuts.append((length, ordered[:cut], ordered[cut:]))
+    _, one_side, other_side = min(cuts, key=itemgetter(0))  # tiles along the cut share chunks of the forcing
+    return neighbourhoods(one_side, count // 2) + neighbourhoods(other_side, count - count // 2)
+
+
 def assign_shards(tiles: Sequence[Tile], shards: int) -> list[int]:
-    """The shard of each of `tiles`, from 0 to `shards - 1`, such that all get about as many land cells."""
-    loads = [(0, shard) for shard in range(min(shards, len(tiles)))]  # a heap, with the lightest shard first
-    assigned = []
-    for tile in tiles:
-        load, shard = loads[0]
-        heapq.heapreplace(loads, (load + tile.land_cells, shard))
-        assigned.append(shard)
-    return assigned
+    """The shard of each of `tiles`, from 0 to `shards - 1`. All get about as many land cells, mostly as neighbours."""
+    shards = min(shards, len(tiles))
+    parts = sorted(neighbourhoods(tiles, shards), key=lambda part: -max((tile.land_cells for tile in part), default=0))
+    part_of = {tile: number for number, part in enumerate(parts) for tile in part}
+    assigned, cells = np.array([part_of[tile] for tile in tiles], int), np.array([tile.land_cells for tile in tiles])
+    while len(tiles) and _even_out(assigned, cells, shards):
+        pass
+    return assigned.tolist()
+
+
+def _even_out(assigned: np.ndarray, cells: np.ndarray, shards: int) -> bool:
+    """Give the lightest shard the tile that does most to even them, perhaps for one of its own. False if none does."""
+    loads = np.bincount(assigned, cells, shards)
+    lightest = loads.argmin()
+    is_even = loads.max() < _EVEN_SHARDS * loads.min()  # exchanges would then part neighbours for little gain
+    own = np.flatnonzero((assigned == lightest) & ~is_even)
+    moved = cells[:, None] - np.append(cells[own], 0)  # (tile taken, tile given back or none)
+    gains = moved * (loads[assigned, None] - loads.min() - moved)
+    if gains.max() <= 0:
+        return False
+    taken, given = np.unravel_index(gains.argmax(), gains.shape)
+    if given < len(own):
+        assigned[own[given]] = assigned[taken]
+    assigned[taken] = lightest
+    return True
 
 
 @dataclass(frozen=True)

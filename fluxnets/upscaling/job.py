@@ -24,6 +24,7 @@ from fluxnets.runtime import contents, storage
 from fluxnets.runtime.locks import lock
 from fluxnets.runtime.storage import Paths
 from fluxnets.runtime.tasks import TaskList
+from fluxnets.runtime.workers import cpu_count
 from fluxnets.settings import split_names
 from fluxnets.upscaling.checks import check_ensemble, chosen_groups
 from fluxnets.upscaling.commands import command_arguments, period_argument
@@ -33,7 +34,9 @@ from fluxnets.upscaling.folder import ProductFolder, tile_tasks
 from fluxnets.upscaling.grid import ProductGrid, Tile, assign_shards, land_tiles
 from fluxnets.upscaling.layout import ProductLayout
 from fluxnets.upscaling.settings import UpscaleSettings
-from fluxnets.upscaling.tile_work import PlannedProduct, TileWork
+from fluxnets.upscaling.sharing.tiling import Workload, default_width
+from fluxnets.upscaling.streaming import Members
+from fluxnets.upscaling.tile_work import PlannedProduct, TileWork, can_use_gpu
 
 log = logging.getLogger(__name__)
 
@@ -47,19 +50,26 @@ class UpscaleJob:
         work: What the worker processes get.
         tiles: Those that hold land. A tile's number is its position here.
         ensembles: The members of each run.
+        workload: What they must do at each cell.
     """
 
     root: Path
     work: TileWork
     tiles: list[Tile]
     ensembles: list[list[Bundle]]
+    workload: Workload
 
     @classmethod
-    def plan(cls, runs: Paths, forcing: str | Path, out: str | Path, settings: UpscaleSettings) -> "UpscaleJob":
-        """The job for the arguments of `upscale`, or a `UserError` that says why there is none. Nothing is written."""
+    def plan(
+        cls, runs: Paths, forcing: str | Path, out: str | Path, settings: UpscaleSettings, shards: int = 1
+    ) -> "UpscaleJob":
+        """The job for the arguments of `upscale`, or a `UserError` that says why there is none. Nothing is written.
+
+        A new product's tiles suit this number of `shards`. With the device `cuda`, this machine needs no GPU.
+        """
         chosen_groups(settings)  # a misspelt group is refused before any run is loaded
         extent = Extent.parse(settings.region, settings.period)
-        if settings.tile < 1 or (settings.workers is not None and settings.workers < 1):
+        if any(count is not None and count < 1 for count in (settings.tile, settings.workers)):
             raise UserError("The tile's width and the number of workers must be at least 1.")
         finished_runs = [Run.finished(path) for path in storage.as_paths(runs)]
         store, root = ForcingStore(forcing), storage.as_path(out).absolute()
@@ -73,8 +83,8 @@ class UpscaleJob:
             check_ensemble(members, store, period, settings)
 
         grid = ProductGrid.from_forcing(store, extent, settings.resolution, _weather_needed(ensembles, store))
-        tiles = land_tiles(grid.land_counts(store), max(1, settings.tile // grid.factor))
-        if not tiles:
+        land = grid.land_counts(store)
+        if not land.any():
             raise UserError(f"{forcing} holds no land here, only water, ice or cells without data. Check the region.")
         if not store.has_land_mask:
             log.warning("%s has no land cover or land fraction, so every cell with weather is taken for land", forcing)
@@ -85,8 +95,20 @@ class UpscaleJob:
                 raise UserError(f"hold: the model has no driver '{name}'. {suggest(name, sorted(drivers))}")
             store.hold(name, timeaxis.start_of(np.array(period), step)[0])
 
-        job = cls(root, TileWork(store, grid, period, settings, products=[]), tiles, ensembles)
-        for run, members, path in zip(finished_runs, ensembles, _product_paths(finished_runs, root), strict=True):
+        paths = _product_paths(finished_runs, root)
+        for path in paths:
+            end_killed_replacement(path)
+        estimators = [[bundle.estimator for bundle in members] for members in ensembles]
+        workload = Workload(store, estimators, period, settings.cold_start)
+        width = settings.tile or _width_begun(paths, grid)
+        if not width:
+            cores = shards * (settings.workers or cpu_count())
+            width = default_width(land, grid, workload, cores, on_gpu=_is_for_gpus(settings.device, estimators))
+        tiles = land_tiles(land, max(1, width // grid.factor))
+
+        work = TileWork(store, grid, period, replace(settings, tile=width), tiles[0].land_cells, products=[])
+        job = cls(root, work, tiles, ensembles, workload)
+        for run, members, path in zip(finished_runs, ensembles, paths, strict=True):
             job.work.products.append(job._plan_product(run, members, path, finished_runs))
         return job
 
@@ -103,7 +125,6 @@ class UpscaleJob:
         else:
             arguments = command_arguments([run.path], forcing, contents.HERE, to_repair)
         folder = ProductFolder(path, repair=storage.command("upscale", *arguments))
-        end_killed_replacement(path)
         earlier, extension = folder.finished_from(), None
         if earlier is None or not can_extend(earlier, made_from, forcing):
             folder.check(made_from, self.tiles)
@@ -148,14 +169,13 @@ class UpscaleJob:
 
     def devices(self) -> list[str]:
         """The GPUs to use, if some run can; else `["cpu"]`."""
-        choices = [choose_devices(self.work.settings.device, type(members[0].estimator)) for members in self.ensembles]
-        return next((devices for devices in choices if devices != ["cpu"]), ["cpu"])
+        return _devices(self.work.settings.device, self.workload.ensembles)
 
     def claim(self, shards: int) -> TaskList:
         """Lay out the products, for an attempt in this number of `shards`, and return the list of their tiles."""
-        self._list_shared_tasks()
         for product in self.work.products:
             product.claim(self.tiles, shards)
+        self._list_shared_tasks()
         return TaskList(self.root if len(self.folders) > 1 else self.folders[0].path)
 
     def _list_shared_tasks(self) -> None:
@@ -225,6 +245,22 @@ def _log_completion(product: PlannedProduct) -> None:
         log.warning("Its evaporation is unconstrained: the model keeps no water balance, so it may exceed rain")
     if product.folder.is_outdated:
         log.warning("It was made by another version of fluxnets and is left as it is. Delete it to remake it.")
+
+
+def _devices(wanted: str, ensembles: Sequence[Members]) -> list[str]:
+    choices = [choose_devices(wanted, members[0].kind_for_device(members[0].settings)) for members in ensembles]
+    return next((devices for devices in choices if devices != ["cpu"]), ["cpu"])
+
+
+def _is_for_gpus(wanted: str, ensembles: Sequence[Members]) -> bool:
+    """Whether all `ensembles` will run on GPUs. Only for `auto` is this machine asked, since a login node has none."""
+    return all(map(can_use_gpu, ensembles)) and (wanted.startswith("cuda") or _devices(wanted, ensembles) != ["cpu"])
+
+
+def _width_begun(paths: Sequence[Path], grid: ProductGrid) -> int | None:
+    """The width in the forcing's cells of the tiles that a product at one of `paths` already has."""
+    begun = filter(None, (ProductFolder(path).begun_from() for path in paths))
+    return next((made_from["tile"] * grid.factor for made_from in begun if "tile" in made_from), None)
 
 
 def _members_for(run: Run, forcing: ForcingStore) -> list[Bundle]:

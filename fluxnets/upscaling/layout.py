@@ -68,6 +68,11 @@ class ProductLayout:
         first, last = timeaxis.index_of(ends, PRODUCT_GROUPS[group].period)
         return int(first), int(last) + 1
 
+    def end_of_years(self, years: int) -> np.datetime64:
+        """The end of so many `years` from the start, or the product's own end if that comes sooner."""
+        month = self.start.astype("datetime64[M]")
+        return min(month + np.timedelta64(years, "Y") + (self.start - month), self.end)
+
     def values_per_cell(self, group: str) -> int:
         """How many numbers the time series of `group` store for each cell."""
         first, stop = self.periods(group)

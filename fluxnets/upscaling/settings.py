@@ -25,8 +25,8 @@ class UpscaleSettings:
     """Drivers whose first year is repeated throughout, with commas between."""
     water_balance: bool = False
     """Also write precipitation, supply, surplus and the stores, for a model that conserves water."""
-    tile: int = 40
-    """The width of a tile in cells."""
+    tile: int | None = None
+    """The width of a tile in cells. By default it suits the job and the device; a product once begun keeps its own."""
     cold_start: bool = False
     """Skip the spin-up, which allows forcing shorter than a year but biases its start."""
     device: str = "auto"

@@ -1,8 +1,8 @@
 """Ensembles run through time on the land cells of one tile, block by block. All share one reading of the forcing."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ from fluxnets.features.pipeline import FeatureBlock, FeaturePipeline, FeatureSta
 from fluxnets.features.resampling import Places
 from fluxnets.grids.store import ForcingStore
 from fluxnets.models.estimator import Estimator, combined_memory
-from fluxnets.upscaling.drivers import DriverReader, instantaneous_blocks
+from fluxnets.upscaling.drivers import DriverReader, NodeSeries, instantaneous_blocks
+from fluxnets.upscaling.sharing.background import BackgroundWork
 
 Members = Sequence[Estimator]
 _KEPT_VALUES = 2**26  # of features, between a spin-up and the same steps of the period
@@ -26,6 +27,10 @@ class TimeBlock(NamedTuple):
     first: int
     stop: int
     spin_up_left: int = -1  # the steps of spin-up that follow it; negative in the period itself
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.first, self.stop
 
     @property
     def steps(self) -> int:
@@ -106,19 +111,8 @@ def schedule(
     return blocks + [TimeBlock(first, stop) for first, stop in split(*period)]
 
 
-def stream(
-    forcing: ForcingStore,
-    ensembles: Sequence[Members],
-    places: Places,
-    blocks: Sequence[TimeBlock],
-    backend: ArrayBackend,
-    *,
-    climate_period: tuple[int, int] | None = None,
-    water_terms: bool = False,
-    states: Sequence[EnsembleState | None] = (),
-    before_block: Callable[[int, int, EnsembleState], None] | None = None,
-) -> Iterator[PredictedBlock]:
-    """Run ensembles through time.
+class TileStream:
+    """Ensembles on their way through time. Between two blocks it holds little but their states.
 
     Args:
         forcing: Gives the drivers.
@@ -126,30 +120,91 @@ def stream(
         places: The cells.
         blocks: From `schedule`.
         backend: Where the features and predictions lie.
+        background: Reads the next block while one is computed.
         climate_period: The steps from which normals are taken; by default the whole forcing.
         water_terms: Whether to give the terms of the water balance too.
         states: Each ensemble's state before the first block, if it has one.
-        before_block: Is given an ensemble's position, the first step of a block of the period, and the state there.
-
-    Yields:
-        For each block after the spin-up, the predictions of each ensemble in turn.
+        share: The share of the room for features that is this tile's. A block that is played again, as a first year is
+            after serving as its own spin-up, is kept if it fits there.
     """
-    pipelines = [_pipeline_for(members, forcing, places, backend, climate_period) for members in ensembles]
-    running = [_RunningEnsemble(members, pipeline) for members, pipeline in zip(ensembles, pipelines, strict=True)]
-    for ensemble, state in zip(running, states, strict=False):
-        if state:
-            ensemble.feature_state, ensemble.state = state
-    reader = DriverReader(forcing, [pipeline.spec for pipeline in pipelines], places, backend)
-    for block, features in zip(blocks, _filled_features(reader, pipelines, blocks), strict=True):
-        for number, ensemble in enumerate(running):
-            x, valid = features[number]
+
+    def __init__(
+        self,
+        forcing: ForcingStore,
+        ensembles: Sequence[Members],
+        places: Places,
+        blocks: Sequence[TimeBlock],
+        backend: ArrayBackend,
+        background: BackgroundWork,
+        *,
+        climate_period: tuple[int, int] | None = None,
+        water_terms: bool = False,
+        states: Sequence[EnsembleState | None] = (),
+        share: float = 1,
+    ) -> None:
+        self._background, self._water_terms = background, water_terms
+        self._pipelines = [_pipeline_for(members, forcing, places, backend, climate_period) for members in ensembles]
+        self._running = list(map(_RunningEnsemble, ensembles, self._pipelines))
+        for ensemble, state in zip(self._running, states, strict=False):
+            if state:
+                ensemble.feature_state, ensemble.state = state
+        self._reader = DriverReader(forcing, [pipeline.spec for pipeline in self._pipelines], places, backend)
+        values_per_step = sum(len(places.lat) * len(pipeline.spec.names) for pipeline in self._pipelines)
+        self._to_keep = _spans_to_keep([block.span for block in blocks], share * _KEPT_VALUES / values_per_step)
+        self._kept: dict[tuple[int, int], list[FeatureBlock]] = {}
+        self._ordered: dict[str, Callable[[], NodeSeries]] = {}
+        self._blocks = deque(blocks)
+
+    @property
+    def states(self) -> list[EnsembleState]:
+        """Each ensemble's state before the next block."""
+        return [EnsembleState(ensemble.feature_state, ensemble.state) for ensemble in self._running]
+
+    def advance(self) -> Iterator[PredictedBlock]:
+        """Compute the next block, and yield the predictions of each ensemble in turn; none during the spin-up."""
+        block = self._blocks.popleft()
+        for number, (x, valid) in enumerate(self._features(block)):
             if block.is_spin_up:
-                ensemble.spin_up(x, block.spin_up_left)
-                continue
-            if before_block:
-                before_block(number, block.first, EnsembleState(ensemble.feature_state, ensemble.state))
-            y, water = ensemble.predict(x, water_terms=water_terms)
-            yield PredictedBlock(ensemble=number, first=block.first, x=x, y=y, valid=valid, water=water)
+                self._running[number].spin_up(x, block.spin_up_left)
+            else:
+                y, water = self._running[number].predict(x, water_terms=self._water_terms)
+                yield PredictedBlock(ensemble=number, first=block.first, x=x, y=y, valid=valid, water=water)
+
+    def _features(self, block: TimeBlock) -> list[FeatureBlock]:
+        """The first two stages of every pipeline."""
+        if block.span in self._kept:
+            self._order_next()
+            return self._kept[block.span]
+        nodes = {name: take() for name, take in self._ordered.items()} or self._reader.read(*block.span)
+        if block.span in self._to_keep:
+            self._kept[block.span] = []  # so that it is not ordered again, should it also be the next
+        self._order_next()
+        drivers = self._reader.interpolate(nodes)
+        features = [each.fill_gaps(each.instantaneous(drivers, *block.span), block.first) for each in self._pipelines]
+        if block.span in self._to_keep:
+            self._kept[block.span] = features
+        return features
+
+    def _order_next(self) -> None:
+        self._ordered = {}
+        if self._blocks and (span := self._blocks[0].span) not in self._kept:
+            for name in self._reader.layers:
+                self._ordered[name] = self._background.order(partial(self._reader.read_driver, name, *span))
+
+
+def stream(
+    forcing: ForcingStore,
+    ensembles: Sequence[Members],
+    places: Places,
+    blocks: Sequence[TimeBlock],
+    backend: ArrayBackend,
+    **options: Any,
+) -> Iterator[PredictedBlock]:
+    """All the predictions of a `TileStream` with these arguments that goes through time alone."""
+    with BackgroundWork(1) as background:
+        tile = TileStream(forcing, ensembles, places, blocks, backend, background, **options)
+        for _ in blocks:
+            yield from tile.advance()
 
 
 class _RunningEnsemble:
@@ -182,49 +237,21 @@ def _pipeline_for(
     pipeline = FeaturePipeline(spec, places, backend, np.mean([member.scaling.x_mean for member in members], axis=0))
     if not spec.has_normals:
         return pipeline
-    sums, counts = np.zeros((12, len(places.lat), len(spec.names))), np.zeros((12, len(places.lat), 1))
+    sums: BackendArray = 0
+    counts: BackendArray = 0
     for edges, x in instantaneous_blocks(forcing, spec, places, period or forcing.period(spec.step), backend):
         valid = backend.fill_missing(x, np.zeros(len(spec.names), np.float32))
         block_sums, block_counts = backend.sum_by_bin(x[None], valid, timeaxis.index_of(edges[:-1], "1MS") % 12, 12)
-        sums += backend.to_numpy(block_sums)[:, 0]
-        counts += backend.to_numpy(block_counts)[..., None]
+        sums, counts = sums + block_sums[:, 0], counts + block_counts[..., None]
+    sums, counts = backend.download([sums, counts])
     return pipeline.with_climate(sums / np.where(counts, counts, np.nan))
 
 
-def _filled_features(
-    reader: DriverReader, pipelines: Sequence[FeaturePipeline], blocks: Sequence[TimeBlock]
-) -> Iterator[list[FeatureBlock]]:
-    """For each block, the first two stages of every pipeline. The next block is read while one is computed.
-
-    A block that is played again, as a first year is after serving as its own spin-up, is kept if there is room.
-    """
-    spans = [(block.first, block.stop) for block in blocks]
-    values_per_step = sum(len(pipeline.places.lat) * len(pipeline.spec.names) for pipeline in pipelines)
-    to_keep = _spans_to_keep(spans, values_per_step)
-    kept: dict[tuple[int, int], list[FeatureBlock]] = {}
-    with ThreadPoolExecutor(1) as background:
-        next_read = background.submit(reader.read, *spans[0])
-        for span, next_span in zip(spans, [*spans[1:], None], strict=True):
-            this_read = next_read
-            if next_span and next_span not in kept:
-                next_read = background.submit(reader.read, *next_span)
-            if span in kept:
-                yield kept[span]
-                continue
-            first, stop = span
-            drivers = reader.interpolate(this_read.result())
-            features = [each.fill_gaps(each.instantaneous(drivers, first, stop), first) for each in pipelines]
-            if span in to_keep:
-                kept[span] = features
-            yield features
-
-
-def _spans_to_keep(spans: Sequence[tuple[int, int]], values_per_step: int) -> set[tuple[int, int]]:
-    """As many of the spans that occur more than once as there is room for."""
-    chosen, room = set(), _KEPT_VALUES
+def _spans_to_keep(spans: Sequence[tuple[int, int]], room: float) -> set[tuple[int, int]]:
+    """As many of the spans that occur more than once as fit in a `room` of so many steps."""
+    chosen = set()
     for (first, stop), times in Counter(spans).items():
-        size = (stop - first) * values_per_step
-        if times > 1 and size <= room:
+        if times > 1 and stop - first <= room:
             chosen.add((first, stop))
-            room -= size
+            room -= stop - first
     return chosen

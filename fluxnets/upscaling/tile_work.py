@@ -5,14 +5,15 @@
 3. `aggregation` turns the blocks into period means, and `writer` writes these.
 4. `diagnostics` says where to doubt the result, and a marker says that the tile is done.
 
-Near its end the tile saves its state. In a longer product it goes on from there, if `extending.checkpoint` allows.
+Neighbouring tiles take turns at their blocks, and share what is read (`sharing.sweeps`). Near its end the tile saves
+its state. In a longer product it goes on from there, if `extending.checkpoint` allows.
 """
 
-from collections.abc import Collection, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,11 @@ import numpy as np
 
 from fluxnets import timeaxis
 from fluxnets.features.backends.cpu import CPU, ArrayBackend
+from fluxnets.features.resampling import Places
 from fluxnets.grids.store import ForcingStore
 from fluxnets.runs.folder import Run
 from fluxnets.runs.trust import Trust
-from fluxnets.runtime.contents import CheckedStore, Checksum, measure
-from fluxnets.runtime.workers import device_of_worker
+from fluxnets.runtime.contents import Checksum, measure
 from fluxnets.timeaxis import Step
 from fluxnets.upscaling.aggregation import PRODUCT_GROUPS, Aggregator, GroupMeans
 from fluxnets.upscaling.diagnostics import TileDiagnostics
@@ -35,15 +36,9 @@ from fluxnets.upscaling.folder import ProductFolder, state_file
 from fluxnets.upscaling.grid import ProductGrid, Tile, TileCells
 from fluxnets.upscaling.layout import ProductLayout
 from fluxnets.upscaling.settings import UpscaleSettings
-from fluxnets.upscaling.streaming import (
-    EnsembleState,
-    Members,
-    PredictedBlock,
-    TimeBlock,
-    longest_memory,
-    schedule,
-    stream,
-)
+from fluxnets.upscaling.sharing.background import BackgroundWork
+from fluxnets.upscaling.sharing.survey import Survey
+from fluxnets.upscaling.streaming import Members, PredictedBlock, TileStream, TimeBlock, longest_memory, schedule
 from fluxnets.upscaling.writer import TileMarker, TileWriter
 
 
@@ -99,100 +94,116 @@ class TileWork:
 
     Attributes:
         period: The number of the models' first step, and of the one after the last.
+        fullest: The most land cells in any tile.
     """
 
     forcing: ForcingStore
     grid: ProductGrid
     period: tuple[int, int]
     settings: UpscaleSettings
+    fullest: int
     products: list[PlannedProduct]
+
+    def block_length(self, backend: ArrayBackend) -> int:
+        """The most steps in a block on `backend`. It is the same in all tiles, so that neighbours keep in step."""
+        return block_length(self.forcing, self.products[0].step, self.fullest, backend)
 
     def time_blocks(
         self,
         ensembles: Sequence[Members],
-        cells: int,
         backend: ArrayBackend,
         checkpoint: Checkpoint | None = None,
         cuts: Collection[int] = (),
     ) -> list[TimeBlock]:
-        """The spin-up that `ensembles` need and then the period, in blocks that suit `cells` cells on `backend`.
+        """The spin-up that `ensembles` need and then the period, in blocks that suit `backend`.
 
         With a `checkpoint`, the period is what follows it. Each of the steps `cuts` begins a block.
         """
-        step, (first, stop) = self.products[0].step, self.period
+        first, stop = self.period
         needs_spin_up = not self.settings.cold_start
         if checkpoint:
             first, needs_spin_up = checkpoint.first, checkpoint.state is None
         memory = longest_memory([members[0] for members in ensembles]) if needs_spin_up else 0
-        length = block_length(self.forcing, step, cells, backend)
-        return schedule(self.forcing, step, (first, stop), memory, length, cuts)
+        return schedule(self.forcing, self.products[0].step, (first, stop), memory, self.block_length(backend), cuts)
 
-    def compute(self, tile: Tile, devices: list[str]) -> None:
-        """Write `tile` of each product that lacks it, on this worker's one of the `devices`."""
+    def climate(self, forcing: ForcingStore, places: Places) -> CellClimate:
+        """The climate that `forcing` has at `places`, ready to gather what the products' diagnostics will ask for."""
+        climate = CellClimate(forcing, places, self.products[0].step)
+        for product in self.products:
+            climate.expect(product.load_trust().climate_features, product.layout)
+        return climate
+
+    def compute(self, tile: Tile, device: str, background: BackgroundWork, sweep_cells: int) -> Iterator[None]:
+        """Write `tile` of each product that lacks it, on `device`, and pause after each block of time.
+
+        The other tiles of its sweep, which has `sweep_cells` land cells in all, take their turns in those pauses.
+        """
         products = [product for product in self.products if not product.folder.marker(tile).exists()]
-        device = device_of_worker(devices)
         ensembles = [product.load_members(device) for product in products]
-        backend, forcing = choose_backend(ensembles, device), self.forcing.buffered()
-        forcing_files = forcing.met.array.store
-        assert isinstance(forcing_files, CheckedStore)
-        forcing_files.absent.clear()  # from here on it lists the chunks that this tile does not find
-
-        cells = self.grid.cells(forcing, tile)
+        backend, cells = choose_backend(ensembles, device), self.grid.cells(self.forcing, tile)
         outputs = []
         for product, members in zip(products, ensembles, strict=True):
             checkpoints = TileCheckpoints(
-                forcing, product.layout, members, cells, backend, cold_start=self.settings.cold_start
+                self.forcing, product.layout, members, cells, backend, cold_start=self.settings.cold_start
             )
             outputs.append(_TileOutput(product, tile, checkpoints))
+        climate = self.climate(self.forcing, cells.places)
+        record = range(*self.forcing.period(self.products[0].step), self.block_length(backend))
+        survey = Survey([climate, *(output.checkpoints for output in outputs)], record, background)
+
+        predict = partial(self._predict, survey=survey, background=background, share=tile.land_cells / sweep_cells)
+        yield from survey.catch_up(max(output.open_earlier_work() or record.start for output in outputs))
         from_start = []
         for output in outputs:
             if checkpoint := output.take_earlier_work():
-                self._predict([output], forcing, cells, backend, checkpoint)
+                yield from predict([output], checkpoint)
             else:
                 from_start.append(output)
         if from_start:
-            self._predict(from_start, forcing, cells, backend)
+            yield from predict(from_start, None)
+        yield from survey.catch_up(record.stop)
 
-        climate = CellClimate(forcing, cells.places, self.products[0].step)
         for output in outputs:
             totals, files = output.finish(climate)
-            TileMarker(totals, files, sorted(forcing_files.absent)).save(output.folder.marker(tile))
+            TileMarker(totals, files, sorted(self.forcing.absent_files)).save(output.folder.marker(tile))
 
     def _predict(
         self,
         outputs: Sequence["_TileOutput"],
-        forcing: ForcingStore,
-        cells: TileCells,
-        backend: ArrayBackend,
-        checkpoint: Checkpoint | None = None,
-    ) -> None:
+        checkpoint: Checkpoint | None,
+        survey: Survey,
+        background: BackgroundWork,
+        share: float,
+    ) -> Iterator[None]:
         """Run the ensembles of `outputs` to the period's end, in one pass: from its start, or from a `checkpoint`."""
-
-        def keep_state(number: int, first: int, state: EnsembleState) -> None:
-            outputs[number].checkpoints.keep(first, state, outputs[number].diagnostics.sums)
-
-        places, ensembles = cells.computed_places, [output.checkpoints.members for output in outputs]
-        cuts = [output.checkpoints.due for output in outputs]
-        predictions = stream(
-            forcing,
+        places, backend = outputs[0].checkpoints.places, outputs[0].checkpoints.backend
+        ensembles = [output.checkpoints.members for output in outputs]
+        blocks = self.time_blocks(ensembles, backend, checkpoint, [output.checkpoints.due for output in outputs])
+        yield from survey.catch_up(blocks[0].first)
+        stream = TileStream(
+            self.forcing,
             ensembles,
             places,
-            self.time_blocks(ensembles, len(places.lat), backend, checkpoint, cuts),
+            blocks,
             backend,
+            background,
             water_terms=self.settings.water_balance,
             states=[checkpoint.state] if checkpoint else (),
-            before_block=keep_state,
+            share=share,
         )
-        with ThreadPoolExecutor(1) as background:
-            writing: list[Future] = []
-            for block in predictions:
-                output = outputs[block.ensemble]
-                output.diagnostics.add(block.y, block.valid, block.first)
-                is_last = block.first + len(block.valid) == self.period[1]
-                means = {group: group.aggregate(block, is_last) for group in output.groups.values()}
-                _wait_for(writing)  # so that the means of one block at most wait in memory
-                writing = [background.submit(group.writer.add, *means[group]) for group in means]
-            _wait_for(writing)
+
+        def take_turn(block: TimeBlock) -> None:  # a function, so that the block's arrays are freed before the pause
+            if not block.is_spin_up:
+                for output, state in zip(outputs, stream.states, strict=True):
+                    output.checkpoints.keep(block.first, state, output.diagnostics.sums)
+            for predicted in stream.advance():
+                outputs[predicted.ensemble].add(predicted, background, is_last=block.stop == self.period[1])
+
+        for block, next_block in zip(blocks, [*blocks[1:], blocks[-1]], strict=True):
+            survey.order(max(block.stop, next_block.stop))  # as far as the stream reads ahead
+            take_turn(block)
+            yield
+        survey.wait()
 
 
 class _TileOutput:
@@ -203,17 +214,32 @@ class _TileOutput:
         cells, backend = checkpoints.cells, checkpoints.backend
         self.groups = {name: _GroupOutput(product, name, tile, cells, backend) for name in product.layout.groups}
         self.diagnostics = TileDiagnostics(checkpoints.spec, product.layout, cells, backend)
+        self._writing: Future | None = None
+        self._earlier_files: dict[str, Checksum] = {}
 
-    def take_earlier_work(self) -> Checkpoint | None:
-        """Take over what a shorter product has before its checkpoint, and return that; None to begin at the start."""
+    def open_earlier_work(self) -> int | None:
+        """The step before which a shorter product has saved the tile's state, if there is one."""
         extension, name = self.product.extension, state_file(self.tile)
         if extension is None:
             return None
         try:
             files = extension.earlier_files(self.tile)
-            checkpoint = self.checkpoints.load(extension.earlier.path / name if name in files else None)
+            first = self.checkpoints.open(extension.earlier.path / name if name in files else None)
         except CannotGoOn as reason:
-            extension.note(self.tile, f"were computed from the start, since {reason}")
+            extension.note_fresh_start(self.tile, reason)
+            return None
+        self._earlier_files = files
+        return first
+
+    def take_earlier_work(self) -> Checkpoint | None:
+        """Take over what was opened, and return its checkpoint; None to begin at the start."""
+        extension, files = self.product.extension, self._earlier_files
+        if extension is None or not files:
+            return None
+        try:
+            checkpoint = self.checkpoints.load()
+        except CannotGoOn as reason:
+            extension.note_fresh_start(self.tile, reason)
             return None
         until = np.datetime64(timeaxis.start_of(checkpoint.first, self.product.step).item(), "D")
         for group in self.groups.values():
@@ -222,8 +248,25 @@ class _TileOutput:
         extension.note(self.tile, f"went on from their saved state of {until}")
         return checkpoint
 
+    def add(self, block: PredictedBlock, background: BackgroundWork, *, is_last: bool) -> None:
+        """Take in the next `block` of predictions, and have the periods that it completes written."""
+        self.diagnostics.add(block.y, block.valid, block.first)
+        means = {group: group.aggregate(block, is_last) for group in self.groups.values()}
+
+        def write() -> None:
+            for group, (fluxes, water) in means.items():
+                group.writer.add(fluxes, water)
+
+        self._wait_for_writing()
+        self._writing = background.write(write)
+
+    def _wait_for_writing(self) -> None:
+        if self._writing:
+            self._writing.result()  # this raises the error of a write that failed
+
     def finish(self, climate: CellClimate) -> tuple[dict[str, float], dict[str, Checksum]]:
         """Write the maps and the state. Returns the tile's totals, and all its files."""
+        self._wait_for_writing()
         findings = self.diagnostics.finish(self.product.load_trust(), climate)
         self.groups["monthly"].writer.write_maps(findings.maps)
         files: dict[str, Checksum] = {}
@@ -252,14 +295,14 @@ class _GroupOutput:
         return fluxes, self.water.add(block.water[None], block.valid, block.first, is_last=is_last)
 
 
-def _wait_for(writing: Sequence[Future]) -> None:
-    for write in writing:
-        write.result()  # this raises the error of a write that failed
+def can_use_gpu(members: Members) -> bool:
+    """Whether all parts of the model of these `members` can compute on a GPU."""
+    return members[0].kind_for_device(members[0].settings).uses_gpu
 
 
 def choose_backend(ensembles: Sequence[Members], device: str) -> ArrayBackend:
     """Torch on `device` if that is a GPU and all `ensembles` compute there; else the CPU's backend."""
-    if device == "cpu" or not all(members[0].uses_gpu for members in ensembles):
+    if device == "cpu" or not all(map(can_use_gpu, ensembles)):
         return CPU
     from fluxnets.features.backends.gpu import TorchBackend  # torch takes seconds to import
 

@@ -9,20 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from fluxnets.features.backends.cpu import CPU
+from fluxnets.features.resampling import Places
 from fluxnets.runtime import storage
 from fluxnets.runtime.storage import Paths
-from fluxnets.runtime.workers import cpu_count, parse_shard
-from fluxnets.upscaling.drivers import CellClimate
+from fluxnets.runtime.tasks import TaskList
+from fluxnets.runtime.workers import parse_shard
+from fluxnets.upscaling.folder import MadeOtherwise
 from fluxnets.upscaling.grid import Tile
 from fluxnets.upscaling.job import UpscaleJob
 from fluxnets.upscaling.settings import UpscaleSettings
+from fluxnets.upscaling.sharing.sweeps import attempt_tiles
 from fluxnets.upscaling.streaming import Members, TimeBlock, longest_memory, stream
 from fluxnets.upscaling.tile_work import TileWork, choose_backend
 
 log = logging.getLogger(__name__)
-_STEPS_WORTH_A_PROCESS = 1e7  # member-cell-steps that take a network about as long as starting a process
 _SAMPLE_STEPS = 480
+_SAMPLE_CELLS = 1600  # on a CPU, where more cells take no less time each
 _WARM_UP_STEPS = 100  # enough for every kernel to be compiled or loaded
 # Opening, writing and marking one group of one tile, roughly, on a local disk; nothing is written to find out.
 _SECONDS_TO_WRITE_A_TILE = 0.08
@@ -46,9 +48,15 @@ def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "
     """
     index, shards = parse_shard(shard)
     settings = UpscaleSettings(**options)
-    job = UpscaleJob.plan(runs, forcing, out, settings)
-    devices = job.devices()
-    tasks = job.claim(shards)
+
+    def begin() -> tuple[UpscaleJob, list[str], TaskList]:
+        job = UpscaleJob.plan(runs, forcing, out, settings, shards)
+        return job, job.devices(), job.claim(shards)
+
+    try:
+        job, devices, tasks = begin()
+    except MadeOtherwise:  # a shard on another machine may just have begun it, with tiles that suit that one
+        job, devices, tasks = begin()
     pending = job.pending(shards, only=index)
     if pending:
         cells = sum(job.tiles[number].land_cells for number in pending)
@@ -56,10 +64,7 @@ def upscale(runs: Paths, forcing: str | Path, out: str | Path, *, shard: str = "
         _log_extensions(job)
         for number in pending:
             job.reopen(number, tasks)
-        most_workers = cpu_count() if devices == ["cpu"] else len(devices)
-        workers = settings.workers or min(most_workers, _worthwhile_processes(job, cells))
-        calls = {number: partial(job.work.compute, job.tiles[number], devices) for number in pending}
-        tasks.attempt_all(calls, workers, "Upscaling tiles")
+        attempt_tiles(job.work, job.workload, tasks, {number: job.tiles[number] for number in pending}, devices)
     if not job.finish(checked_all=shards == 1):
         log.info("Shard %s is done. The other tiles of %s are for the other shards to make or check", shard, out)
     return storage.as_path(out)
@@ -70,15 +75,6 @@ def _log_extensions(job: UpscaleJob) -> None:
         if product.extension:
             path, period = product.destination.path, product.extension.earlier_made_from["period"]
             log.info("%s already has %s. Tiles that go on from their saved state skip most of that", path, period)
-
-
-def _worthwhile_processes(job: UpscaleJob, cells: int) -> int:
-    """How many processes would each have more to do than it takes to start them."""
-    ensembles = [[bundle.estimator for bundle in members] for members in job.ensembles]
-    if not all(members[0].reaches_workers(members[0].settings) for members in ensembles):
-        return 1
-    steps = sum(block.steps for block in job.work.time_blocks(ensembles, cells, CPU))
-    return int(cells * steps * sum(map(len, ensembles)) / _STEPS_WORTH_A_PROCESS)
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,7 +106,7 @@ def estimate_upscaling(
 ) -> UpscalingCost:
     """The cells, hours, bytes and time that `upscale` has yet to spend with the same arguments. Nothing is written."""
     index, shards = parse_shard(shard)
-    job = UpscaleJob.plan(runs, forcing, out, UpscaleSettings(**options))
+    job = UpscaleJob.plan(runs, forcing, out, UpscaleSettings(**options), shards)
     tiles = [job.tiles[number] for number in job.pending(shards, only=index)]
     cells, device = sum(tile.land_cells for tile in tiles), job.devices()[0]
     seconds_per_cell, spin_up_steps = _time_a_sample(job.work, job.tiles[0], device)
@@ -134,7 +130,9 @@ def _time_a_sample(work: TileWork, tile: Tile, device: str) -> tuple[float, int]
     ensembles = [product.load_members(device) for product in work.products]
     backend, forcing = choose_backend(ensembles, device), work.forcing.buffered()
     places = work.grid.cells(forcing, tile).computed_places
-    blocks = work.time_blocks(ensembles, len(places.lat), backend)
+    if device == "cpu":
+        places = Places(*(values[:_SAMPLE_CELLS] for values in places[:3]))
+    blocks = work.time_blocks(ensembles, backend)
     spin_up_steps = sum(block.steps for block in blocks if block.is_spin_up)
     first, stop = work.period
     sample_stop = min(first + _SAMPLE_STEPS, first + max(block.steps for block in blocks), stop)
@@ -155,8 +153,9 @@ def _time_a_sample(work: TileWork, tile: Tile, device: str) -> tuple[float, int]
         if steps:
             seconds += seconds_per_step(members, TimeBlock(first, sample_stop, spin_up_left=0)) * steps
 
-    # A tile reads the whole forcing for its climate, which counts where the period is a small part of that.
-    climate, started = CellClimate(work.forcing.buffered(), places, work.products[0].step), time.perf_counter()
-    for product in work.products:
-        climate.monthly_means(product.load_trust().climate_features)
-    return (seconds + time.perf_counter() - started) / len(places.lat), spin_up_steps
+    # A tile's climate is that of the whole forcing, which counts where the period is a small part of that.
+    climate, record = work.climate(work.forcing.buffered(), places), range(*forcing.period(work.products[0].step))
+    sampled, started = record[:_SAMPLE_STEPS], time.perf_counter()
+    climate.read_until(sampled.stop)
+    seconds += (time.perf_counter() - started) * len(record) / len(sampled)
+    return seconds / len(places.lat), spin_up_steps

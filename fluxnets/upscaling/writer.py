@@ -194,8 +194,8 @@ class TileMarker:
     Attributes:
         totals: The tile's sums, for `diagnostics.closing_attributes`.
         chunks: The files that it wrote, by their paths in the finished product.
-        absent: The chunks that it looked for in vain, in a forcing store that has no record. Such a store cannot tell
-            a lost chunk from one that never had data.
+        absent: The chunks that its sweep looked for in vain, in a forcing store that has no record. Such a store cannot
+            tell a lost chunk from one that never had data.
     """
 
     totals: dict[str, float]

@@ -140,7 +140,7 @@ def test_the_earlier_product_stays_until_the_last_shard_and_outlives_a_kill(earl
     with pytest.raises(UserError, match="was being replaced"):
         fluxnets.open_product(earlier)
     with monkeypatch.context() as patch:
-        patch.setattr("fluxnets.upscaling.tile_work.stream", None)  # no tile is computed twice
+        patch.setattr("fluxnets.upscaling.tile_work.TileStream", None)  # no tile is computed twice
         upscale(bucket, forcing, earlier, tile=1)
     assert (earlier / "monthly/notes.txt").read_text() == "mine"
     (earlier / "monthly/notes.txt").unlink()

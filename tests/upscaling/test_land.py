@@ -8,7 +8,6 @@ from fluxnets.features.backends.cpu import CPU
 from fluxnets.features.instantaneous import instantaneous_features
 from fluxnets.features.resampling import Places
 from fluxnets.features.spec import FeatureSpec
-from fluxnets.grids import layer
 from fluxnets.grids.store import ForcingStore
 from fluxnets.models.baselines.linear import Linear
 from fluxnets.upscaling.drivers import DriverReader
@@ -51,9 +50,7 @@ def test_a_tile_without_any_weather_is_written_as_missing(daily_run, tmp_path):
     np.testing.assert_allclose(fluxnets.open_product(out)["coverage"][0, 0], [1, 1, 1, 1 / DAYS, 0])
 
 
-@pytest.mark.parametrize("buffer", [50, 10**6])
-def test_a_satellites_gaps_are_bridged_alike_in_any_block(buffer, tmp_path, monkeypatch):
-    monkeypatch.setattr(layer, "_BUFFER_VALUES", buffer)
+def test_a_satellites_gaps_are_bridged_alike_in_any_block(tmp_path):
     line = np.linspace(0.1, 0.7, 200)
     evi = np.tile(line[:, None, None], (1, 1, 3))
     evi[50:120, 0, 1], evi[:, 0, 2] = np.nan, np.nan

@@ -124,8 +124,8 @@ def test_a_dry_run_counts_the_work_and_writes_nothing(whole, forcing, trained, t
 @pytest.mark.parametrize(("name", "workers"), [("linear", 1), ("lstm", 3)])
 def test_the_spin_up_counts_towards_starting_workers(world, trained, tmp_path, monkeypatch, name, workers):
     asked, cells = [], fluxnets.estimate_upscaling(trained(name), world.forcing, tmp_path / "p.zarr").cells
-    monkeypatch.setattr("fluxnets.upscaling.upscale._STEPS_WORTH_A_PROCESS", 3 * cells * 4000)
-    monkeypatch.setattr("fluxnets.upscaling.upscale.cpu_count", lambda: 8)
-    monkeypatch.setattr("fluxnets.runtime.tasks.TaskList.attempt_all", lambda _, work, count, what: asked.append(count))
-    upscale(trained(name), world.forcing, tmp_path / "p.zarr", period=["2017-01", "2017-06"], workers=None)
+    monkeypatch.setattr("fluxnets.upscaling.sharing.tiling._STEPS_WORTH_A_PROCESS", 3 * cells * 4000)
+    monkeypatch.setattr("fluxnets.upscaling.sharing.sweeps.cpu_count", lambda: 8)
+    monkeypatch.setattr("fluxnets.upscaling.sharing.sweeps.plan_sweeps", lambda *given: asked.append(given[3]) or [])
+    upscale(trained(name), world.forcing, tmp_path / "p.zarr", period=["2017-01", "2017-06"], workers=None, tile=2)
     assert asked == [workers]

@@ -5,7 +5,8 @@ that led to it, and these are taken again from the grown forcing. Nothing is ass
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,7 +62,7 @@ class TileCheckpoints:
     """Saves and loads the checkpoint of one product's ensemble on one tile.
 
     Args:
-        forcing: Buffered for the tile.
+        forcing: Buffered for the tile's sweep.
         layout: The product's.
         members: Its ensemble.
         cells: The tile's land.
@@ -93,8 +94,10 @@ class TileCheckpoints:
         self.reach = _reach(self.spec, self.series, self.stop)
         month = timeaxis.index_of(timeaxis.start_of(self.stop - self.reach, self.spec.step), "1MS")
         self.due = int(timeaxis.index_of(timeaxis.start_of(month, "1MS"), self.spec.step))
-        self._checked: dict[str, tuple[int, int]] = {}  # each driver's first interval not yet read, and its CRC-32
+        # The first interval not yet read, and the CRC-32 so far: by a driver's name, or by the features' first step.
+        self._checked: dict[str | int, tuple[int, int]] = {}
         self._kept: PackedState | None = None
+        self._opened: tuple[PackedState, dict[str, Any]] | None = None
 
     def keep(self, first: int, state: EnsembleState, sums: LongTermSums) -> None:
         """Copy the ensemble's `state` and the diagnostics' `sums` before step `first`, if the checkpoint is `due`."""
@@ -115,19 +118,38 @@ class TileCheckpoints:
             return False
         return True
 
-    def load(self, path: Path | None) -> Checkpoint:
-        """The checkpoint at `path`, if the tile saved one, or `CannotGoOn` if this forcing would not lead to it."""
-        try:
-            if path is None:
+    def open(self, path: Path | None) -> int:
+        """Read the checkpoint at `path` and return its step, or raise `CannotGoOn` if the tile saved none."""
+        if path is None:
+            with _needing_a_packable_state():
                 self._example(self.due)  # it raises if the state itself was in the way
-                raise CannotGoOn("no state was saved, as in a product of only a few months")
-            packed, header = PackedState.load(path)
+            raise CannotGoOn("no state was saved, as in a product of only a few months")
+        self._opened = PackedState.load(path)
+        return int(self._opened[1]["first"])
+
+    def load(self) -> Checkpoint:
+        """The checkpoint that was opened, or `CannotGoOn` if this forcing would not lead to it."""
+        assert self._opened
+        (packed, header), self._opened = self._opened, None
+        with _needing_a_packable_state():
             self._require_same(header["checksums"], header["first"])
             state, sums = packed.unpack(self._example(header["first"]).classes, self.members[0].device)
-        except UnpackableState as error:
-            raise CannotGoOn(f"the model's state holds a {error}, which cannot be saved") from error
         self.due = max(self.due, header["first"])  # months differ in length, and so does the reach
         return Checkpoint(header["first"], EnsembleState(*state) if state else None, LongTermSums(*sums))
+
+    def read_until(self, stop: int) -> None:
+        """Take the drivers' checksums up to step `stop`, while the models' own reading has those chunks at hand."""
+        first = self._opened[1]["first"] if self._opened else self.due
+        low, high = self._played(first)
+        if first > self.first and stop > low:
+            for name, layer in self.series.items():
+                self._checksum_of_driver(name, layer, low, min(stop, high))
+            self._checksum_of_features(max(low, high - self.reach), min(stop, high))
+
+    def _played(self, first: int) -> tuple[int, int]:
+        """The earliest step that is played before step `first`, and the one after the latest."""
+        played = [*self.spin_up, (self.first, first)]
+        return min(low for low, _ in played), max(high for _, high in played)
 
     def _require_same(self, saved: Mapping[str, Any], first: int) -> None:
         for name, checksum in self._checksums(first).items():
@@ -142,15 +164,14 @@ class TileCheckpoints:
         """Like the state before step `first`, but after one step of average weather: it has its classes and shapes."""
         if not self._needs_state(first):
             return PackedState()
-        x = np.tile(self.members[0].scaling.x_mean, (1, len(self.places.lat), 1))
+        x = self.backend.asarray(np.tile(self.members[0].scaling.x_mean, (1, len(self.places.lat), 1)))
         features = add_stateful_features(self.spec, x)
         ensemble = self.members[0].ensemble(self.members)
-        return PackedState.pack([features, ensemble.stream(self.backend.asarray(x)).state])
+        return PackedState.pack([features, ensemble.stream(x).state])
 
     def _checksums(self, first: int) -> dict[str, Any]:
         """Of all that the state before step `first` depends on, beside what the product is `made_from`."""
-        played = [*self.spin_up, (self.first, first)]
-        low, high = min(low for low, _ in played), max(high for _, high in played)
+        low, high = self._played(first)
         example = self._example(first)
         shapes = sorted({values.shape for values in example.arrays.values()})
         device, cells = self.members[0].device.partition(":")[0], self.cells
@@ -180,14 +201,25 @@ class TileCheckpoints:
         for start in range(low, high, length):
             values = layer.read(start, min(start + length, high), nodes.rows, nodes.columns)
             checksum = isal_zlib.crc32(values.data, checksum)
-        self._checked[name] = high, checksum
+        self._checked[name] = max(low, high), checksum
         return checksum
 
     def _checksum_of_features(self, first: int, stop: int) -> int:
-        checksum = 0
-        for _, x in instantaneous_blocks(self.forcing, self.spec, self.places, (first, stop)):
-            checksum = isal_zlib.crc32(x.data, checksum)
+        """Of the features from step `first` until step `stop`. It goes on from the last call with the same `first`."""
+        low, checksum = self._checked.get(first, (first, 0))
+        if low < stop:
+            for _, x in instantaneous_blocks(self.forcing, self.spec, self.places, (low, stop)):
+                checksum = isal_zlib.crc32(x.data, checksum)
+            self._checked[first] = stop, checksum
         return checksum
+
+
+@contextmanager
+def _needing_a_packable_state() -> Iterator[None]:
+    try:
+        yield
+    except UnpackableState as error:
+        raise CannotGoOn(f"the model's state holds a {error}, which cannot be saved") from error
 
 
 def _reach(spec: FeatureSpec, series: Mapping[str, Layer], near: int) -> int:

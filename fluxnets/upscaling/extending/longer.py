@@ -94,6 +94,10 @@ class ProductExtension:
         """Keep the `outcome` of `tile` for the log of whichever process finishes the product."""
         storage.write_text(self._attempt / "notes" / tile.name, outcome)
 
+    def note_fresh_start(self, tile: Tile, reason: CannotGoOn) -> None:
+        """Note the `reason` why `tile` does not go on from its saved state."""
+        self.note(tile, f"were computed from the start, since {reason}")
+
     def finish(self, groups: Sequence[str], tiles: Sequence[Tile]) -> bool:
         """Put the longer product in the earlier one's place if all its `tiles` are there, and return whether it is."""
         with lock(self.earlier.path):

@@ -71,8 +71,8 @@ class PackedState:
             return ["array", self._keep(part)]
         if isinstance(part, np.generic):
             return ["scalar", self._keep(np.asarray(part))]
-        if torch and kind is torch.Tensor and part.dtype != torch.bfloat16:  # a type that numpy lacks
-            return ["tensor", self._keep(part.numpy(force=True)), part.device.type != "cpu"]
+        if torch and isinstance(part, torch.Tensor) and part.dtype != torch.bfloat16:  # a type that numpy lacks
+            return ["tensor", self._keep(part.detach().cpu().numpy()), part.device.type != "cpu"]
         if kind in _SEQUENCES.values():
             return [kind.__name__, *map(self._pack, part)]
         if kind is dict:
