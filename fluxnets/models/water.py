@@ -4,9 +4,11 @@ docs/water.md gives the equations. Rates are in mm/h, amounts in mm, and series 
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from fluxnets.domain import physics
@@ -65,7 +67,7 @@ def greatest_demand(columns: Columns) -> Tensor | None:
     if celsius is None or light is None:
         return None
     potential: Tensor = physics.makkink(columns[celsius], columns[light])  # type: ignore[arg-type,assignment]
-    frost = (1 + columns[celsius] / _DEEP_FROST).clamp_(_LEAST_IN_FROST, 1)
+    frost = (1 + columns[celsius] / _DEEP_FROST).clamp(_LEAST_IN_FROST, 1)
     return _MOST_DEMAND * (potential + _DARK_DEMAND) * frost
 
 
@@ -124,18 +126,61 @@ def meet_demand(
         with_terms: Whether the budget is to hold the `WATER_TERMS`.
         draw: `draw_from_stores`, or a kernel that stands in for it.
     """
-    temperature, precipitation = measured_or_reanalysis("TA", columns), measured_or_reanalysis("P", columns)
-    assert temperature and precipitation
-    celsius, rain = columns[temperature], columns[precipitation].clamp(min=0)
+    rain, celsius = rain_and_temperature(columns)
     if stores is None:
-        stores = torch.zeros(2, demand.shape[1], dtype=torch.float64)
+        stores = torch.zeros(2, demand.shape[1], dtype=torch.float64, device=demand.device)
     drawn = draw(demand, rain, celsius, hours, stores, with_terms)
-    supply = (demand - drawn.evaporation) * supplied * (1.0 if irrigated else _greenness(columns))
+    supply = (demand - drawn.evaporation) * supplied * greenness(columns, irrigated)
     terms = []
     if with_terms:
         by_name = dict(zip(STORE_TERMS, drawn.terms, strict=True), precipitation=rain, supply=supply)
         terms = [by_name[name] for name in WATER_TERMS]
     return WaterBudget(drawn.evaporation + supply, drawn.stores, terms)
+
+
+def meet_demands(
+    demand: Tensor,
+    supplied: Tensor | None,
+    columns: Columns,
+    hours: float,
+    stores: Tensor,
+    *,
+    irrigated: bool = False,
+    with_terms: bool = False,
+    draw: Callable[..., WaterBudget] = draw_from_stores,
+) -> WaterBudget:
+    """`meet_demand` for all members of an ensemble. The budget's terms are their mean.
+
+    Args:
+        demand: `(member, time, place)`, as the budget's evaporation is.
+        supplied: Likewise. None leaves out the supply and the terms, which do not change the stores.
+        stores: Float64 `(2, member × place)`.
+        columns, hours, irrigated, with_terms, draw: As for `meet_demand`.
+    """
+    draw = partial(draw_for_members, draw)
+    if supplied is None:
+        return draw(demand, *rain_and_temperature(columns), hours, stores, False)
+    budget = meet_demand(
+        demand, supplied, columns, hours, stores, irrigated=irrigated, with_terms=with_terms, draw=draw
+    )
+    return budget._replace(terms=[term.mean(dim=0) if term.ndim == demand.ndim else term for term in budget.terms])
+
+
+def draw_for_members(
+    draw: Callable[..., WaterBudget], demand: Tensor, rain: Tensor, celsius: Tensor, *arguments: Any
+) -> WaterBudget:
+    """As `draw`, for a `demand` `(member, time, place)`. To the stores, each member's places are further places."""
+    series = (x.expand_as(demand) for x in (demand, rain, celsius))
+    drawn = draw(*(rearrange(x, "member time place -> time (member place)") for x in series), *arguments)
+    by_member = partial(rearrange, pattern="time (member place) -> member time place", member=len(demand))
+    return WaterBudget(by_member(drawn.evaporation), drawn.stores, [by_member(term) for term in drawn.terms])
+
+
+def rain_and_temperature(columns: Columns) -> tuple[Tensor, Tensor]:
+    """The weather that moves the stores: precipitation in mm/h, never negative, and the air temperature in °C."""
+    precipitation, temperature = measured_or_reanalysis("P", columns), measured_or_reanalysis("TA", columns)
+    assert precipitation and temperature
+    return columns[precipitation].clamp(min=0), columns[temperature]
 
 
 def greenness_feature(names: Container[str]) -> str | None:
@@ -144,10 +189,10 @@ def greenness_feature(names: Container[str]) -> str | None:
     return next((name for name in measures if name in names), None)
 
 
-def _greenness(columns: Columns) -> Tensor | float:
-    """From 0 for bare ground to 1."""
+def greenness(columns: Columns, irrigated: bool) -> Tensor | float:
+    """The share of the land that may have a supply: from 0 for bare ground to 1, and all that is `irrigated`."""
     name = greenness_feature(columns)
-    if name is None:
-        return 0.0
+    if irrigated or name is None:
+        return float(irrigated)
     bare, green = _GREENNESS[name.removesuffix("_smooth")]
-    return ((columns[name] - bare) / (green - bare)).clamp_(0, 1)
+    return ((columns[name] - bare) / (green - bare)).clamp(0, 1)

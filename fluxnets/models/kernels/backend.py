@@ -13,11 +13,12 @@ from typing import Any
 from torch import nn
 
 from fluxnets.models.kernels.cpu import feedforward, hybrid, recurrent, stores
-from fluxnets.models.neural.hybrid.module import HourNetwork, run_days
+from fluxnets.models.neural.hybrid.inputs import DayInputs, by_name
+from fluxnets.models.neural.hybrid.stacked import StackedDayNetwork, StackedHourNetwork
 from fluxnets.models.neural.modules import FCNModule, LSTMCore, LSTMModule, TCNModule
 from fluxnets.models.neural.multiscale.module import MultiscaleModule
 from fluxnets.models.neural.stacked import StackedLSTM, StackedLSTMCore
-from fluxnets.models.water import draw_from_stores
+from fluxnets.models.water import draw_from_stores, meet_demands
 from fluxnets.runtime.kernel_check import CheckedKernel, kernels_are_on
 
 _GPU = "fluxnets.models.kernels.gpu"
@@ -40,8 +41,11 @@ BACKENDS: dict[str, dict[Any, Any]] = {
         MultiscaleModule: feedforward.run_multiscale,
         LSTMModule: recurrent.run_lstm,
         LSTMCore: recurrent.run_lstm_core,
-        HourNetwork: hybrid.run_hours,
-        run_days: hybrid.run_days,
+        by_name: hybrid.by_name,
+        DayInputs.__call__: hybrid.day_inputs,
+        StackedDayNetwork: hybrid.run_days,
+        StackedHourNetwork: hybrid.run_hours,
+        meet_demands: stores.meet_demands,
         draw_from_stores: stores.draw_from_stores,
     },
     "cuda": {

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from fluxnets.datasets.sites import SiteData
@@ -93,22 +92,12 @@ class BalancedEstimator(TorchEstimator[FitSettingsT]):
                 stores=stores[number],
                 irrigated=self.is_irrigated,
                 with_terms=with_terms and number == 0,
-                draw=partial(_draw_for_members, draw) if members else draw,
+                draw=partial(water.draw_for_members, draw) if members else draw,
             )
             y[target] = budget.evaporation * unit
             y.extend(budget.terms)
             next_stores.append(budget.stores)
         return torch.stack(torch.broadcast_tensors(*y), dim=-1), next_stores
-
-
-def _draw_for_members(
-    draw: Callable[..., water.WaterBudget], demand: Tensor, rain: Tensor, celsius: Tensor, *arguments: Any
-) -> water.WaterBudget:
-    """As `draw`, for a `demand` `(member, time, place)`. To the stores, each member's places are further places."""
-    series = (x.expand_as(demand) for x in (demand, rain, celsius))
-    drawn = draw(*(rearrange(x, "member time place -> time (member place)") for x in series), *arguments)
-    by_member = partial(rearrange, pattern="time (member place) -> member time place", member=len(demand))
-    return water.WaterBudget(by_member(drawn.evaporation), drawn.stores, [by_member(term) for term in drawn.terms])
 
 
 class BalancedSettings(WindowSettings):

@@ -13,12 +13,10 @@ from fluxnets.features.instantaneous import instantaneous_features
 from fluxnets.features.resampling import Places
 from fluxnets.features.spec import FeatureSpec
 from fluxnets.models.bundle import Bundle
-from fluxnets.models.kernels.cpu import hybrid as kernel
 from fluxnets.models.neural.hybrid import training
 from fluxnets.models.neural.hybrid.inputs import HourInputs, by_name
-from fluxnets.models.neural.hybrid.module import run_days
 from fluxnets.towers.store import TowerStore
-from tests.models.support import features, fit_model, read_corpus
+from tests.models.support import fit_model, read_corpus
 from tests.support import quick
 
 
@@ -30,26 +28,6 @@ def model(trained):
 @pytest.fixture
 def corpus(world):
     return read_corpus(world.towers, quick("hybrid"))
-
-
-@pytest.mark.parametrize("places", [1, 50])
-def test_the_daily_kernel_matches_the_plain_inputs_and_network(model, places):
-    daily, network = model.daily(), model.network.days
-    x = torch.from_numpy(features(daily, 300, places))
-    history = plain_history = None
-    with torch.no_grad():
-        for block in x.split(170):
-            days, count = by_name(block.abs(), daily.spec.names), network.head.out_features
-            found, history = kernel.run_days(network, daily.day_inputs, days, history, count)
-            expected, plain_history = run_days(network, daily.day_inputs, days, plain_history, count)
-            torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-
-
-def test_the_hourly_kernel_matches_the_network(model):
-    network = model.network.hours
-    inputs, steering = torch.randn(3, 24, 11, network.first.in_features), torch.randn(3, 11, 12)
-    with torch.no_grad():
-        torch.testing.assert_close(kernel.run_hours(network, inputs, steering), network(inputs, steering))
 
 
 def test_hours_add_up_to_what_their_days_give(world, daily_towers, corpus, tmp_path):

@@ -1,17 +1,22 @@
-"""Kernels for the soil and snow stores, forwards and backwards. They run on the host, wherever the tensors are."""
+"""Kernels for the soil and snow stores, forwards and backwards."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from einops import rearrange
 from numpy import ndarray
 from torch import Tensor
 
+from fluxnets.domain.variables import WATER_TERMS
+from fluxnets.models import water
 from fluxnets.models.kernels.cpu.matmul import as_array, kernel
 from fluxnets.models.water import ALL_RAIN, ALL_SNOW, HALF_STRESS, MELT, SNOW_CAPACITY, SOIL_CAPACITY, WaterBudget
+from fluxnets.runtime.jit import compiled
 
 _SOIL_BEFORE, _SNOW_BEFORE, _SOIL, _SNOW, _SURPLUS, _CHANGE, _TAPE_ROWS = range(7)
 """The rows of a tape: the stores before evaporation, which the backward pass needs, and then `water.STORE_TERMS`."""
+_SUMMED_TERMS = (*water.STORE_TERMS, "supply")  # those in which members differ
 
 
 def _stores_kernel(function: Any) -> Any:
@@ -24,11 +29,55 @@ def draw_from_stores(
     demand: Tensor, rain: Tensor, celsius: Tensor, hours: float, stores: Tensor, with_terms: bool
 ) -> WaterBudget:
     """As `water.draw_from_stores`. Gradients flow to the demand alone."""
-    stores = stores.to("cpu", copy=True)
+    stores = stores.clone()
     tape = torch.empty(_TAPE_ROWS if with_terms or demand.requires_grad else 0, *demand.shape)
-    evaporation = _Evaporate.apply(demand.cpu(), rain.cpu(), celsius.cpu(), float(hours), stores.numpy(), tape.numpy())
-    terms = tape[_SOIL:].to(demand.device).unbind() if with_terms else ()
-    return WaterBudget(evaporation.to(demand.device), stores, terms)
+    evaporation = _Evaporate.apply(demand, rain, celsius, float(hours), stores.numpy(), tape.numpy())
+    terms = tape[_SOIL:].unbind() if with_terms else ()
+    return WaterBudget(evaporation, stores, terms)
+
+
+def meet_demands(
+    demand: Tensor,
+    supplied: Tensor | None,
+    columns: water.Columns,
+    hours: float,
+    stores: Tensor,
+    *,
+    irrigated: bool = False,
+    with_terms: bool = False,
+    draw: Any = None,
+) -> WaterBudget:
+    """As `water.meet_demands` on a CPU, without gradients. It has no need of `draw`."""
+    rain, celsius = water.rain_and_temperature(columns)
+    stores, evaporation, series = stores.clone(), torch.empty(demand.shape), rain.shape
+    soil, snow = rearrange(stores.numpy(), "store (member place) -> store member place", member=len(demand))
+    tape = np.empty((_TAPE_ROWS if with_terms else 0, *series), np.float32)
+    sums = np.zeros((len(_SUMMED_TERMS) if with_terms else 0, *series), np.float32)
+    green = None if supplied is None else as_array(torch.as_tensor(water.greenness(columns, irrigated)).expand(series))
+    demands, weather, evaporations = as_array(demand), (as_array(rain), as_array(celsius)), evaporation.numpy()
+    for member, wanted in enumerate(demands):
+        _forward(wanted, *weather, float(hours), soil[member], snow[member], evaporations[member], tape)
+        if supplied is not None:
+            _add_supply(wanted, as_array(supplied[member]), green, evaporations[member], tape, sums)
+    means = dict(zip(_SUMMED_TERMS, torch.from_numpy(sums).div_(len(demand)), strict=False), precipitation=rain)
+    return WaterBudget(evaporation, stores, [means[name] for name in WATER_TERMS] if with_terms else ())
+
+
+@compiled  # with exact rounding, so that asking for the terms leaves the evaporation as it is
+def _add_supply(
+    demand: ndarray, supplied: ndarray, green: ndarray, evaporation: ndarray, tape: ndarray, sums: ndarray
+) -> None:
+    """Add one member's supply to its `evaporation`, and its `_SUMMED_TERMS` to any `sums`."""
+    steps, places = demand.shape
+    for t in range(steps):
+        for term in range(len(sums) - 1):
+            for i in range(np.uintp(places)):
+                sums[term, t, i] += tape[_SOIL + term, t, i]
+        for i in range(np.uintp(places)):
+            supply = (demand[t, i] - evaporation[t, i]) * supplied[t, i] * green[t, i]
+            evaporation[t, i] += supply
+            if len(sums):
+                sums[len(sums) - 1, t, i] += supply
 
 
 class _Evaporate(torch.autograd.Function):
@@ -38,7 +87,7 @@ class _Evaporate(torch.autograd.Function):
     ) -> Tensor:
         evaporation = torch.empty(demand.shape)
         context.arguments = as_array(demand), hours, tape
-        _forward(as_array(demand), as_array(rain), as_array(celsius), hours, stores, evaporation.numpy(), tape)
+        _forward(as_array(demand), as_array(rain), as_array(celsius), hours, *stores, evaporation.numpy(), tape)
         return evaporation
 
     @staticmethod
@@ -48,27 +97,42 @@ class _Evaporate(torch.autograd.Function):
 
 @_stores_kernel
 def _forward(
-    demand: ndarray, rain: ndarray, celsius: ndarray, hours: float, stores: ndarray, evaporation: ndarray, tape: ndarray
+    demand: ndarray,
+    rain: ndarray,
+    celsius: ndarray,
+    hours: float,
+    soil: ndarray,
+    snow: ndarray,
+    evaporation: ndarray,
+    tape: ndarray,
 ) -> None:
-    """Move the `stores` on, and fill in `evaporation` and any `tape`."""
-    soil, snow = stores[0], stores[1]
+    """Move the stores `soil` and `snow` on, and fill in `evaporation` and any `tape`."""
+    places = np.uintp(len(soil))
+    liquid, frozen, kept = np.empty(places), np.empty(places), np.empty(places)
     for t in range(len(demand)):
-        for i in range(np.uintp(len(soil))):
+        # Loops that write to few arrays, and have no branch, are the ones that vectorise.
+        for i in range(places):
             fallen = rain[t, i] * hours
             snowfall = fallen * min(max((ALL_RAIN - celsius[t, i]) / (ALL_RAIN - ALL_SNOW), 0.0), 1.0)
             melt = min(snow[i] + snowfall, MELT * hours * max(celsius[t, i], 0.0))
-            frozen = snow[i] + snowfall - melt
-            liquid = soil[i] + (fallen - snowfall) + melt
-            share = min(demand[t, i] * hours / (liquid + frozen + HALF_STRESS), 1.0)
-            evaporation[t, i] = share * (liquid + frozen) / hours
-            stored_before = soil[i] + snow[i]
-            soil[i] = min(liquid * (1 - share), SOIL_CAPACITY)
-            snow[i] = min(frozen * (1 - share), SNOW_CAPACITY)
-            if len(tape):
-                surplus = max(liquid * (1 - share) - SOIL_CAPACITY, 0) + max(frozen * (1 - share) - SNOW_CAPACITY, 0)
-                tape[_SOIL_BEFORE, t, i], tape[_SNOW_BEFORE, t, i] = liquid, frozen
-                tape[_SOIL, t, i], tape[_SNOW, t, i] = soil[i], snow[i]
-                tape[_SURPLUS, t, i], tape[_CHANGE, t, i] = surplus / hours, (soil[i] + snow[i] - stored_before) / hours
+            frozen[i], liquid[i] = snow[i] + snowfall - melt, soil[i] + (fallen - snowfall) + melt
+        for i in range(places):
+            stored = liquid[i] + frozen[i]
+            share = min(demand[t, i] * hours / (stored + HALF_STRESS), 1.0)
+            evaporation[t, i], kept[i] = share * stored / hours, 1 - share
+        if len(tape):
+            for i in range(places):
+                tape[_SOIL_BEFORE, t, i], tape[_SNOW_BEFORE, t, i] = liquid[i], frozen[i]
+            for i in range(places):
+                soil_left, snow_left = liquid[i] * kept[i], frozen[i] * kept[i]
+                soil_after, snow_after = min(soil_left, SOIL_CAPACITY), min(snow_left, SNOW_CAPACITY)
+                tape[_SOIL, t, i], tape[_SNOW, t, i] = soil_after, snow_after
+                tape[_SURPLUS, t, i] = (
+                    max(soil_left - SOIL_CAPACITY, 0.0) + max(snow_left - SNOW_CAPACITY, 0.0)
+                ) / hours
+                tape[_CHANGE, t, i] = (soil_after + snow_after - (soil[i] + snow[i])) / hours
+        for i in range(places):
+            soil[i], snow[i] = min(liquid[i] * kept[i], SOIL_CAPACITY), min(frozen[i] * kept[i], SNOW_CAPACITY)
 
 
 @_stores_kernel

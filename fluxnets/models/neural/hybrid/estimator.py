@@ -1,65 +1,37 @@
 """The hybrid model as an estimator: from its two networks to fluxes, in predicting and in training."""
 
 import copy
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from fluxnets import timeaxis
 from fluxnets.datasets.corpus import Corpus
-from fluxnets.domain.variables import REANALYSIS_SUFFIX
-from fluxnets.features.spec import CLOCK, FeatureSpec, deficit_drivers, expand, is_stateful
+from fluxnets.features.spec import FeatureSpec, deficit_drivers, expand, is_stateful
 from fluxnets.models import water
+from fluxnets.models.ensemble import Ensemble
 from fluxnets.models.estimator import AdaptSettings, Fit
 from fluxnets.models.inference import predict_sites
-from fluxnets.models.kernels.backend import accelerated
-from fluxnets.models.network import group_places, split_into_days
-from fluxnets.models.neural.balanced import BalancedEstimator, BalancedState
+from fluxnets.models.neural.balanced import BalancedEstimator
 from fluxnets.models.neural.hybrid import training
-from fluxnets.models.neural.hybrid.inputs import DayInputs, HourInputs, by_name, pick_day_means, share_of_light
-from fluxnets.models.neural.hybrid.module import DayNetwork, HourNetwork, Standardise, run_days
+from fluxnets.models.neural.hybrid.ensemble import HybridEnsemble
+from fluxnets.models.neural.hybrid.inputs import DayInputs, HourInputs, by_name, share_of_light
+from fluxnets.models.neural.hybrid.module import EVEN_SHARE, MOST_SHARE, DayNetwork, HourNetwork, Standardise
 from fluxnets.models.neural.hybrid.training import HybridBatch, HybridBatches, HybridSettings
 from fluxnets.models.water import Columns
 from fluxnets.timeaxis import HOURS, Step
 
-_MOST_SHARE = 3.0  # an hour may have up to this many times its share of the day's light in evaporation
-_EVEN_SHARE = -math.log(_MOST_SHARE - 1)  # the logit at which it has just that share
 _STANDARDISED_EVERY = 10  # days, whose hours give the means and spreads of the hourly network's inputs
 # In adapting: a tower has few distinct windows, so each gives more of its hours, and it is hardly disguised.
 _BATCHES_TO_ADAPT = {"hourly_days": 32, "noise": 0.1}
 
 Outputs = Sequence[Tensor]
 """A series for each of the daily network's outputs: the targets, then the supplies, then any steering."""
-
-
-class SolarDayState(NamedTuple):
-    """The daily network's state for a group of places whose solar days begin at the same step.
-
-    Attributes:
-        places: Their index in the block.
-        steps_into_day: How many steps of the present day have passed.
-        history: The moving averages and deficits, as `run_days` left them.
-        today: The daily network's outputs `(output, 1, place)` for the present day.
-    """
-
-    places: Tensor | slice
-    steps_into_day: int
-    history: Any = None
-    today: Tensor | None = None
-
-
-def _as_slice(places: Tensor | slice) -> Tensor | slice:
-    """An ascending index as a slice, which selects without copying, if it has no holes."""
-    if isinstance(places, Tensor) and places[-1] - places[0] + 1 == len(places):
-        return slice(int(places[0]), int(places[-1]) + 1)
-    return places
 
 
 class Hybrid(BalancedEstimator[HybridSettings]):
@@ -74,8 +46,6 @@ class Hybrid(BalancedEstimator[HybridSettings]):
     has_daily_form = True
     stops_early = False
     memory = None
-    block_places = 816
-    block_rows = 2**17
 
     @classmethod
     def inputs(cls, settings: HybridSettings, features: Sequence[str]) -> Sequence[str]:
@@ -95,7 +65,7 @@ class Hybrid(BalancedEstimator[HybridSettings]):
         """Whether its step is shorter than a day, so that it has an hourly network."""
         return timeaxis.is_subdaily(self.spec.step)
 
-    @property
+    @cached_property
     def day_spec(self) -> FeatureSpec:
         """The features at the daily network's step."""
         return self.spec.daily if self.has_hours else self.spec
@@ -154,70 +124,37 @@ class Hybrid(BalancedEstimator[HybridSettings]):
     def _standardise_hours(self) -> Standardise:
         return Standardise(self.hour_inputs.count)
 
-    def advance(self, x: Tensor, state: Any, *, with_terms: bool = False) -> tuple[Tensor, BalancedState]:
-        """The network's state is what `run_days` left; with a step of hours, a `SolarDayState` for each group."""
-        columns, state = by_name(x, self.spec.names), state or BalancedState()
-        if self.has_hours:
-            outputs, days = self._predict_hours(columns, state.network)
-            # Snow falls and melts by the day's temperature, as it does with daily drivers.
-            columns |= pick_day_means(columns, columns.keys() & {"TA", "TA" + REANALYSIS_SUFFIX})
-        else:
-            outputs, days = self._predict_days(columns, state.network)
-        y, stores = self._to_targets(outputs, columns, self.spec.step, state.stores, with_terms)
-        return y, BalancedState(stores, network=days)
+    def ensemble(self, members: Sequence[Any]) -> Ensemble:
+        """Members of which adapting has made only some `irrigated` run in turn."""
+        are_alike = len({member.is_irrigated for member in members}) == 1
+        return HybridEnsemble(members) if are_alike else Ensemble(members)
 
-    def _predict_days(self, days: Columns, history: Any) -> tuple[Outputs, Any]:
-        """The daily network's outputs in their units, each `(day, place)`, and the next history."""
-        network = self.network.days
-        count = network.head.out_features if self.has_hours else self.output_count
-        outputs, history = accelerated(run_days, self.device)(network, self.day_inputs, days, history, count)
-        return self._in_units(outputs.unbind(), days), history
+    def stream(self, x: Any, state: Any = None) -> tuple[Any, Any]:
+        return self.advance(x, state)
 
-    def _predict_hours(self, columns: Columns, groups: Any) -> tuple[Outputs, list[SolarDayState]]:
-        """The outputs at a step of hours, each `(time, place)`, and the next state of each group of places."""
-        if groups is None:
-            by_start = group_places(self.hour_inputs.steps_into_day(columns[CLOCK][0]))
-            groups = [SolarDayState(_as_slice(places), steps_into_day) for steps_into_day, places in by_start.items()]
-        outputs, next_groups = columns[CLOCK].new_empty(self.output_count, *columns[CLOCK].shape), []
-        for group in groups:
-            hours = {name: values[:, group.places] for name, values in columns.items()}
-            outputs[:, :, group.places], next_group = self._predict_group(hours, group)
-            next_groups.append(next_group)
-        return outputs.unbind(), next_groups
+    def stream_water(self, x: Any, state: Any = None) -> tuple[Any, Any]:
+        return self.advance(x, state, with_terms=True)
 
-    def _predict_group(self, hours: Columns, group: SolarDayState) -> tuple[Tensor, SolarDayState]:
-        """The outputs `(output, time, place)` of places whose days begin together, and their next state."""
-        per_day, (steps, places) = self.hour_inputs.steps_per_day, hours[CLOCK].shape
-        passed, history = group.steps_into_day, group.history
-        # Every step carries its day's means, so the daily network runs at the first step that it sees of each day.
-        first_steps = list(range(-passed % per_day, steps, per_day))
-        days = []
-        if passed and group.today is not None:
-            days.append(group.today)
-        elif passed:
-            first_steps.insert(0, 0)
-        if first_steps:
-            rows = torch.from_numpy(np.array(first_steps))  # torch takes far longer to read a list
-            means = {name: values[rows] for name, values in pick_day_means(hours, self.day_spec.names).items()}
-            outputs, history = self._predict_days(means, history)
-            days.append(torch.stack(list(outputs)))
-        daily = torch.cat(days, dim=1)
-        steering = rearrange(daily[self.output_count :], "unit day place -> day place unit")
-        padding = daily.new_zeros(passed, places, 1)
-        features = {name: split_into_days(padding, x[..., None], per_day)[..., 0] for name, x in hours.items()}
-        by_day = self._spread_over_hours(self.network, daily[: self.output_count].unbind(), steering, features)
-        by_step = rearrange(by_day, "output day step place -> output (day step) place")[:, passed : passed + steps]
-        return by_step, SolarDayState(group.places, (passed + steps) % per_day, history, daily[:, -1:].clone())
+    def spin_up(self, x: Any, state: Any = None) -> Any:
+        return HybridEnsemble([self]).spin_up(x, state)
 
-    def _in_units(self, outputs: Outputs, days: Columns) -> Outputs:
-        """The daily network's raw outputs, in their units.
+    def advance(self, x: Any, state: Any, *, with_terms: bool = False) -> tuple[Any, Any]:
+        """It predicts as an ensemble of one. That is made anew each time, since training changes the weights."""
+        y, terms, state = HybridEnsemble([self]).stream_unlimited(x, state, water_terms=with_terms)
+        if terms is None:
+            return y[0], state
+        join: Any = torch.cat if isinstance(x, Tensor) else np.concatenate
+        return join([y[0], terms], -1), state
+
+    def in_units(self, outputs: Outputs, days: Columns, means: Tensor, spreads: Tensor) -> Outputs:
+        """The daily network's raw outputs in their units, given the targets' `means` and `spreads` `(target, ...)`.
 
         That is each target's value, but for evaporation its demand in mm/h; then the share of each such demand that
         may be supplied; then any steering.
         """
         greatest, values = water.greatest_demand(days), []
         for target, output in enumerate(outputs[: len(self.targets)]):
-            mean, spread = float(self.scaling.y_mean[target]), float(self.scaling.y_spread[target])
+            mean, spread = means[target], spreads[target]
             if target not in self.evaporation_units:
                 values.append(output * spread + mean)
             elif greatest is None:
@@ -233,14 +170,14 @@ class Hybrid(BalancedEstimator[HybridSettings]):
         Evaporation is the day's times a share, and any other target the day's plus a departure.
         """
         inputs = self.hour_inputs(hours)
-        departures = accelerated(network.hours, self.device)(inputs, steering)
+        departures = network.hours(inputs, steering)
         values = [output[:, None].expand(inputs.shape[:3]) for output in daily]
         for target, departure in enumerate(departures.unbind(-1)):
             if target in self.evaporation_units:
-                share = _MOST_SHARE * (departure + _EVEN_SHARE).sigmoid() * share_of_light(hours)
+                share = MOST_SHARE * (departure + EVEN_SHARE).sigmoid() * share_of_light(hours)
                 values[target] = values[target] * share
             else:
-                values[target] = values[target] + departure * float(self.scaling.y_spread[target])
+                values[target] = values[target] + departure * self.device_scaling.y_spread[target]
         return values
 
     def _to_targets(
@@ -293,7 +230,8 @@ class Hybrid(BalancedEstimator[HybridSettings]):
         with torch.no_grad():
             spin_up = network.days(windows.inputs[:year], windows.offset, windows.dropout_mask)
         scored = network.days(windows.inputs[year:], windows.offset, windows.dropout_mask)
-        outputs = self._in_units(torch.cat([spin_up[..., :count], scored[..., :count]]).unbind(-1), days)
+        raw = torch.cat([spin_up[..., :count], scored[..., :count]]).unbind(-1)
+        outputs = self.in_units(raw, days, self.device_scaling.y_mean, self.device_scaling.y_spread)
         y = self._to_targets(outputs, days, self.day_spec.step, stores=(), with_terms=False)[0][year:]
         loss = y.new_zeros(())
         if daily_windows:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from fluxnets import timeaxis
 from fluxnets.domain import physics
 from fluxnets.domain.variables import REANALYSIS_SUFFIX, VARIABLES
+from fluxnets.features.backends.transfers import constant
 from fluxnets.features.definitions import measured_or_reanalysis, parse_moving_average
 from fluxnets.features.pipeline import add_stateful_features
 from fluxnets.features.resampling import MIDNIGHT_MARGIN
@@ -32,12 +34,12 @@ def pick_day_means(columns: Columns, names: Iterable[str]) -> dict[str, Tensor]:
     return {name: columns.get(name + DAY_SUFFIX, columns[name]) for name in names}
 
 
-def share_of_light(hours: Columns) -> Tensor | float:
+def share_of_light(hours: Columns) -> Tensor:
     """Each hour's sunlight over its day's mean: a first guess at its share of the day's evaporation."""
     varying = [name for name in hours if name + DAY_SUFFIX in hours]
     light = measured_or_reanalysis("SW_IN", varying) or "SW_IN_POT"
     if light not in varying:
-        return 1.0
+        return torch.ones_like(hours[CLOCK])
     return (hours[light].clamp(min=0) + _DIM_LIGHT) / (hours[light + DAY_SUFFIX].clamp(min=0) + _DIM_LIGHT)
 
 
@@ -59,6 +61,7 @@ class DayInputs:
 
     def __init__(self, spec: FeatureSpec, half_lives: Sequence[str]) -> None:
         self.features = spec.names
+        self._instantaneous = [name for name in spec.names if not is_stateful(name)]
         self.today = list(self.todays_values(dict.fromkeys(spec.names, torch.zeros(0))))
         # The past of potential radiation follows from its present, so only observed variables and ratios are averaged.
         observed = [name for name in spec.names if name.removesuffix(REANALYSIS_SUFFIX) in VARIABLES]
@@ -71,16 +74,15 @@ class DayInputs:
 
     def todays_values(self, days: Columns) -> dict[str, Tensor]:
         """The features and their ratios. Any moving averages of a blend are left out, as they depend on its step."""
-        return _with_ratios({name: days[name] for name in self.features if not is_stateful(name)})
+        return _with_ratios({name: days[name] for name in self._instantaneous})
 
     def __call__(self, days: Columns, history: Any = None) -> tuple[Tensor, Any]:
         """The inputs `(day, place, input)` and the next `history`, from features that are each `(day, place)`."""
         today = torch.stack(list(self.todays_values(days).values()), dim=-1)
-        inputs = np.zeros((*today.shape[:2], len(self.spec.names)), np.float32)
-        inputs[..., : len(self.today)] = today.cpu().numpy()
-        history = add_stateful_features(self.spec, inputs, history)
-        inputs[..., self.skewed] = np.sqrt(inputs[..., self.skewed].clip(min=0))
-        return torch.from_numpy(inputs).to(today.device), history
+        inputs = torch.nn.functional.pad(today, (0, len(self.spec.names) - len(self.today)))
+        history = add_stateful_features(self.spec, inputs.numpy() if inputs.is_cpu else inputs, history)
+        skewed = constant(np.flatnonzero(self.skewed), inputs.device)
+        return inputs.index_copy_(-1, skewed, inputs.index_select(-1, skewed).clamp_(min=0).sqrt_()), history
 
 
 class HourInputs:
@@ -96,13 +98,13 @@ class HourInputs:
         self.drivers = [name for name in self.varying if name in spec.drivers]
         self.count = self(dict.fromkeys(spec.names, torch.zeros(0))).shape[-1]
 
-    def __call__(self, hours: Columns) -> Tensor:
-        """The inputs `(..., input)` from features that are each `(...)`."""
+    def __call__(self, hours: Columns, axis: int = -1) -> Tensor:
+        """The inputs, stacked along a new `axis`, from features that all have one shape."""
         now = _unskewed(_with_ratios({name: hours[name] for name in self.varying}))
         means = _unskewed(pick_day_means(hours, self.drivers))
         departures = [now[name] - means[name] for name in self.drivers]
         angle = hours[CLOCK] * (math.pi / 12)
-        return torch.stack([*now.values(), *departures, angle.cos(), angle.sin()], dim=-1)
+        return torch.stack([*now.values(), *departures, angle.cos(), angle.sin()], dim=axis)
 
     def steps_into_day(self, solar_hour: Tensor) -> Tensor:
         """How many steps of its solar day lie before a step at this solar hour."""
@@ -120,6 +122,7 @@ def _with_ratios(columns: Columns) -> dict[str, Tensor]:
     return extended
 
 
+@cache
 def _is_skewed(name: str) -> bool:
     average = parse_moving_average(name)
     source = average.source if average else name

@@ -1,17 +1,17 @@
 """The hybrid model's two networks as plain torch modules: one for the day, and one that spreads it over its hours.
 
-On a CPU, compiled kernels stand in for `run_days` and `HourNetwork` in predictions: see `kernels.backend`.
+They are what is trained and saved. Predictions come from their weights, in `stacked`.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from fluxnets.models.neural.hybrid.inputs import DayInputs
-from fluxnets.models.water import Columns
+MOST_SHARE = 3.0  # an hour may have up to this many times its share of the day's light in evaporation
+EVEN_SHARE = -math.log(MOST_SHARE - 1)  # the logit at which it has just that share
 
 
 class Standardise(nn.Module):
@@ -72,20 +72,3 @@ class HourNetwork(nn.Module):
         scale, shift = rearrange(steering, "day place (part unit) -> part day 1 place unit", part=2)
         hidden = torch.addcmul(shift, self.first(self.standardise(inputs)), 1 + scale).relu_()
         return self.head(self.second(hidden).relu_())
-
-
-def run_days(network: DayNetwork, inputs: DayInputs, days: Columns, history: Any, count: int) -> tuple[Tensor, Any]:
-    """Run the daily network through a block of days.
-
-    Args:
-        network: The daily network.
-        inputs: Makes its inputs.
-        days: The features, each `(day, place)`.
-        history: The moving averages and deficits as the last block left them; None at first.
-        count: How many of the outputs are wanted.
-
-    Returns:
-        The outputs `(output, day, place)`, and the next history.
-    """
-    x, history = inputs(days, history)
-    return rearrange(network(x)[..., :count], "day place output -> output day place"), history
