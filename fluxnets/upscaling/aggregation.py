@@ -1,5 +1,6 @@
 """The groups of a product, and how a stream of predictions becomes their period means, member by member."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,6 +67,14 @@ class GroupMeans(NamedTuple):
     coverage: np.ndarray  # (period, slot, cell): the share of the steps that were valid
 
 
+class PeriodSums(NamedTuple):
+    """Some consecutive periods of a group, at the computed places. A bin is one slot of one period."""
+
+    first: int  # the number of the first period
+    sums: BackendArray  # (bin, member, place, target)
+    counts: BackendArray  # (bin, place), of the valid steps
+
+
 class Aggregator:
     """Adds up consecutive blocks of a model's `step` on a tile's `cells`, into the periods of a `group`."""
 
@@ -75,17 +84,10 @@ class Aggregator:
         self._unfinished: tuple[BackendArray, BackendArray] | None = None
 
     def add(self, y: BackendArray, valid: BackendArray, first: int, *, is_last: bool) -> GroupMeans:
-        """Take in the next block.
+        return aggregate({self: y}, valid, first, is_last=is_last)[self]
 
-        Args:
-            y: Predictions `(member, time, place, target)` at the computed places.
-            valid: `(time, place)`: the steps that count.
-            first: The number of the first step.
-            is_last: Whether the stream ends here, so that an unfinished period is given as it is.
-
-        Returns:
-            The periods that this block completes, which may be none.
-        """
+    def add_up(self, y: BackendArray, valid: BackendArray, first: int, *, is_last: bool) -> PeriodSums:
+        """Take in the next block, as `aggregate` describes it, and give the periods that it completes."""
         slots = self.group.slots
         edges = timeaxis.edges(first, first + len(valid), self.step)
         periods = timeaxis.index_of(edges[:-1], self.group.period)
@@ -99,17 +101,12 @@ class Aggregator:
         if timeaxis.index_of(edges[-1], self.group.period) == periods[-1] and not is_last:
             self._unfinished = sums[-slots:], counts[-slots:]
             sums, counts = sums[:-slots], counts[:-slots]
-        if len(sums):
-            sums, counts = self.backend.download([sums, counts])
-        else:  # no period has ended, so a device need not be waited for
-            sums, counts = np.empty(sums.shape), np.empty(counts.shape)
-        return self._means(self._on_product_cells(sums, axis=2), self._on_product_cells(counts, axis=1), first_period)
+        return PeriodSums(first_period, sums, counts)
 
-    def _on_product_cells(self, sums: np.ndarray, axis: int) -> np.ndarray:
-        return self.cells.pool(self.cells.on_all_places(sums, axis), axis)
-
-    def _means(self, sums: np.ndarray, counts: np.ndarray, first_period: int) -> GroupMeans:
-        """From `sums` `(bin, member, cell, target)` and `counts` `(bin, cell)`. A bin is one slot of one period."""
+    def means(self, first_period: int, sums: np.ndarray, counts: np.ndarray) -> GroupMeans:
+        """From the parts of `PeriodSums`, once they are on the host."""
+        sums = self.cells.pool(self.cells.on_all_places(sums, axis=2), axis=2)
+        counts = self.cells.pool(self.cells.on_all_places(counts, axis=1), axis=1)
         sums = rearrange(sums, "(period slot) ... -> period slot ...", slot=self.group.slots)
         counts = rearrange(counts, "(period slot) cell -> period slot cell", slot=self.group.slots)
         edges = timeaxis.edges(first_period, first_period + len(sums), self.group.period)
@@ -118,3 +115,26 @@ class Aggregator:
         divisor = np.where((counts > 0) & (coverage >= self.group.least_coverage), counts, np.nan)
         means = sums / rearrange(divisor, "period slot cell -> period slot 1 cell 1")
         return GroupMeans(first_period, means.astype(np.float32), coverage.astype(np.float32))
+
+
+def aggregate(
+    predictions: Mapping[Aggregator, BackendArray], valid: BackendArray, first: int, *, is_last: bool
+) -> dict[Aggregator, GroupMeans]:
+    """Give the next block to aggregators that share a backend. A device is waited for once, if any period ends.
+
+    Args:
+        predictions: Each aggregator's values `(member, time, place, target)` at the computed places.
+        valid: `(time, place)`: the steps that count.
+        first: The number of the first step.
+        is_last: Whether the stream ends here, so that an unfinished period is given as it is.
+
+    Returns:
+        For each aggregator, the periods that this block completes, which may be none.
+    """
+    ended = {each: each.add_up(y, valid, first, is_last=is_last) for each, y in predictions.items()}
+    backend = next(iter(predictions)).backend
+    on_host = backend.download([part for periods in ended.values() for part in (periods.sums, periods.counts)])
+    return {
+        aggregator: aggregator.means(periods.first, sums, counts)
+        for (aggregator, periods), sums, counts in zip(ended.items(), on_host[::2], on_host[1::2], strict=True)
+    }

@@ -33,7 +33,7 @@ def teach_lightning(monkeypatch):
 
 
 def fuse_stores(monkeypatch):
-    """Give the stand-in a kernel for the water stores, as a card has. The plain loop takes 20 launches for each step."""
+    """Give the stand-in a kernel for the water stores, as a card has. The plain loop has 20 launches a step."""
 
     def draw(demand, rain, celsius, hours, stores, with_terms):
         assert all(isinstance(each, DeviceTensor) for each in (demand, rain, celsius)), "the kernel reads the device"

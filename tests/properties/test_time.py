@@ -13,7 +13,7 @@ from fluxnets.domain.variables import Flag
 from fluxnets.features.backends.cpu import ArrayBackend
 from fluxnets.timeaxis import HOURS, STEPS
 from fluxnets.towers.series import TowerSeries, resample
-from fluxnets.upscaling.aggregation import PRODUCT_GROUPS, Aggregator
+from fluxnets.upscaling.aggregation import PRODUCT_GROUPS, Aggregator, aggregate
 from fluxnets.upscaling.grid import TileCells
 from tests.properties.strategies import blocks, generators, seeded
 
@@ -86,7 +86,9 @@ def test_streamed_means_are_those_of_the_whole(time, name, step, cuts, rng):
     y, valid = rng.random((2, 900, 3, 2), np.float32), rng.random((900, 3)) < [1, 0.9, 0.3]
     cells = TileCells(None, None, np.arange(3), np.ones(3), None, None)
     aggregator = Aggregator(output, step, cells, ArrayBackend())
-    parts = [aggregator.add(y[:, a:b].copy(), valid[a:b], first + a, is_last=b == 900) for a, b in cuts]
+    parts = [
+        aggregate({aggregator: y[:, a:b].copy()}, valid[a:b], first + a, is_last=b == 900)[aggregator] for a, b in cuts
+    ]
     lengths = [len(part.members) for part in parts]
     assert [part.first for part in parts] == list(number(time, output.period) + np.cumsum([0, *lengths[:-1]]))
 

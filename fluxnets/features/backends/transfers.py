@@ -38,8 +38,9 @@ def on_device(arrays: Sequence[Any], device: str | torch.device) -> Sequence[Ten
 
 
 def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    """Copies of `tensors`, which are of one type. The host waits for the device once."""
-    joined = torch.cat([tensor.flatten() for tensor in tensors]).cpu()
+    """Copies of `tensors`, which are of one type. The host waits for the device once, unless all are empty."""
+    joined = torch.cat([tensor.flatten() for tensor in tensors])
+    joined = joined.cpu() if len(joined) else torch.empty(0, dtype=joined.dtype)
     parts = joined.split([tensor.numel() for tensor in tensors])
     return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]
 
