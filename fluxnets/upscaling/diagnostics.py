@@ -47,7 +47,7 @@ class TileDiagnostics:
 
     def __init__(self, spec: FeatureSpec, layout: ProductLayout, cells: TileCells, backend: ArrayBackend) -> None:
         self.spec, self.layout, self.cells, self.backend = spec, layout, cells, backend
-        self.end_of_years = self._end_of(layout.water_years)
+        self.end_of_years = layout.end_of_years(layout.water_years)
         self.sums = LongTermSums()
 
     def go_on_from(self, sums: LongTermSums, first: int) -> None:
@@ -78,7 +78,8 @@ class TileDiagnostics:
             totals |= water.totals
         if self.layout.pet_years:
             # Makkink's formula is for days, and this way hourly and daily forcing agree.
-            potential = climate.mean_per_day("PET", self.layout.start, self._end_of(self.layout.pet_years), "1D")
+            end = self.layout.end_of_years(self.layout.pet_years)
+            potential = climate.mean_per_day("PET", self.layout.start, end, "1D")
             maps["PET_mean"] = self._pooled(potential)
         filled = np.zeros(len(cells.area))
         for name in self.spec.drivers:
@@ -133,11 +134,6 @@ class TileDiagnostics:
         known = ~np.isnan(values)
         share = self.cells.pool(known.astype(float), axis=0)
         return ratio(self.cells.pool(np.where(known, values, 0.0), axis=0), share)
-
-    def _end_of(self, years: int) -> np.datetime64:
-        """The end of so many years from the product's start."""
-        month = self.layout.start.astype("datetime64[M]")
-        return min(month + np.timedelta64(years, "Y") + (self.layout.start - month), self.layout.end)
 
 
 def closing_attributes(tile_totals: Iterable[Mapping[str, float]]) -> dict[str, Any]:
