@@ -37,6 +37,7 @@ BENCHMARKS = {
     "towers": world.towers,
     "globe": world.globe,
     "fine-globe": world.fine_globe,
+    "train-hybrid": training.recommended,
     **{f"train-{model}": partial(training.run, model=model) for model in training.PEERS},
 }
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import fluxnets
 
 ROOT = Path(__file__).parents[1]
+GLOBE_CELLS = 5.76e6  # of land, at 0.05°
 
 
 class Result(NamedTuple):
@@ -25,11 +26,14 @@ class Result(NamedTuple):
     unit: str = "×"
     is_limit: bool = False
 
+    @property
+    def is_met(self) -> bool:
+        return self.target is None or bool(self.value <= self.target if self.is_limit else self.value >= self.target)
+
     def __str__(self) -> str:
         line = f"{self.what}: {self.value:.3g}{self.unit}"
         if self.target is not None:
-            met = self.value <= self.target if self.is_limit else self.value >= self.target
-            line += f", target {self.target:g}{self.unit} {'met' if met else 'MISSED'}"
+            line += f", target {self.target:g}{self.unit} {'met' if self.is_met else 'MISSED'}"
         return f"{line} ({self.detail})" if self.detail else line
 
 

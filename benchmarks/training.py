@@ -17,14 +17,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.harness import ROOT, Bench, Result
+from benchmarks import world
+from benchmarks.harness import ROOT, Bench, Result, command
 from fluxnets.datasets.scaling import Scaling
 from fluxnets.models.estimator import Fit, find_estimator, model_settings
 from fluxnets.runtime.workers import keep_freed_memory
 from fluxnets.training.config import read_settings
 from fluxnets.training.setups import Setup
 
-PEERS = {"lstm": ("neuralhydrology", "lightning"), "tcn": ("lightning",), "fcn": ("lightning",)}
+# neuralhydrology has no TCN or FCN. Its LSTM gets there in a third of the time of a plain Lightning loop.
+PEERS = {"lstm": "neuralhydrology", "tcn": "lightning", "fcn": "lightning"}
 _VALIDATIONS = 5  # a baseline's loss jumps by a quarter from one to the next, so its single best is luck
 # One thread, and the reuse of freed memory that our commands ask for.
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": "2000000000", "MALLOC_MMAP_THRESHOLD_": "2000000000"}
@@ -62,8 +64,8 @@ def baseline(bench: Bench, loop: str, model: str) -> list[np.ndarray]:
             subprocess.run([sys.executable, "-m", "venv", bench.folder / "neuralhydrology"], check=True)
             packages = ["neuralhydrology==1.13.0", f"torch=={torch.__version__.partition('+')[0]}"]
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
-        command = [python, "-m", f"benchmarks.baselines.{loop}_loop", bench.folder / "sites.npz", model, folder]
-        subprocess.run(command, cwd=ROOT, check=True, env=os.environ | _ENVIRONMENT)
+        arguments = [python, "-m", f"benchmarks.baselines.{loop}_loop", bench.folder / "sites.npz", model, folder]
+        subprocess.run(arguments, cwd=ROOT, check=True, env=os.environ | _ENVIRONMENT)
     curves = json.loads((folder / "tuned.json").read_text())["curves"]
     return list(map(np.array, curves))
 
@@ -92,19 +94,24 @@ def ours(parts: dict, model: str, seed: int, goal: float) -> list[tuple[float, f
 
 
 def run(bench: Bench, model: str) -> Iterator[Result]:
-    """The median of three seeds, against each peer. The target holds against all, and so against the faster."""
+    """The median of three seeds."""
     parts = first_fold(bench)
     export(parts, bench.folder / "sites.npz")
     keep_freed_memory()
-    peers = {loop: list(map(best, baseline(bench, loop, model))) for loop in PEERS[model]}
-    ours(parts, model, 0, np.inf)  # compiles
-    goals = [min(loss for loss, _ in of_seed) for of_seed in zip(*peers.values(), strict=True)]
-    curves = [ours(parts, model, seed, goal) for seed, goal in enumerate(goals)]
-    for loop, theirs in peers.items():
-        ratios, details = [], []
-        for (loss, seconds), curve in zip(theirs, curves, strict=True):
-            spent = next((spent for spent, own in curve if own <= loss), np.inf)
-            ratios.append(seconds / spent)
-            reached = f"{spent:.1f} s" if ratios[-1] else f"never, at best {min(own for _, own in curve):.3f}"
-            details.append(f"{loss:.3f} in {seconds:.0f} s against {reached}")
-        yield Result(f"training {model}, against {loop}", np.median(ratios), 8, "; ".join(details))
+    theirs = list(map(best, baseline(bench, PEERS[model], model)))
+    ours(parts, model, 0, goal=np.inf)  # compiles
+    ratios, details = [], []
+    for seed, (goal, seconds) in enumerate(theirs):
+        spent, loss = ours(parts, model, seed, goal)[-1]
+        ratios.append(seconds / spent if loss <= goal else 0)
+        reached = f"{spent:.1f} s" if loss <= goal else f"never, ending at {loss:.3f}"
+        details.append(f"{goal:.3f} in {seconds:.0f} s against {reached}")
+    yield Result(f"training {model}, against {PEERS[model]}", np.median(ratios), 8, "; ".join(details))
+
+
+def recommended(bench: Bench) -> Iterator[Result]:
+    """The whole command, with its scoring, on all cores."""
+    stores = ",".join(map(str, world.tower_stores(bench)))
+    settings = [f"towers=[{stores}]", f"run={bench.fresh('run-timed')}", "features=met,prec,EVI", "day_share=0.25"]
+    seconds, _ = command("train", "best", *settings, "device=cpu")
+    yield Result("training hybrid, eight folds on hours and days", seconds / 60, 10, unit=" minutes", is_limit=True)

@@ -6,7 +6,6 @@ The globe's drivers are real monthly means of mixed periods with GENERATED days,
 import subprocess
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -25,15 +24,19 @@ from fluxnets.towers.store import TowerStore
 
 CATCHMENTS = {"rivers.geojson": 110, "camels_us.gpkg": 157}  # the greatest RMSE wanted, in mm a year
 DESERT_RAIN = 50  # mm a year
-_SHARDS = 8
 
 
-def ensemble(bench: Bench, features: tuple[str, ...] = ("met", "prec", "EVI")) -> Path:
+def tower_stores(bench: Bench) -> list[Path]:
+    """The hourly towers and the daily ones."""
     days, coarse = bench.folder / "daily.zarr", bench.data / "towers" / "coarse"
     if not days.exists():
         fluxnets.ingest([coarse / "fluxnet2015_daily.parquet", coarse / "sites.csv"], days, step="1D")
+    return [bench.towers("wide"), days]
+
+
+def ensemble(bench: Bench, features: tuple[str, ...] = ("met", "prec", "EVI")) -> Path:
     run = bench.folder / f"run-{'-'.join(features)}"
-    return fluxnets.train("best", towers=[bench.towers("wide"), days], run=run, features=features, day_share=0.25)
+    return fluxnets.train("best", towers=tower_stores(bench), run=run, features=features, day_share=0.25)
 
 
 def forcing(bench: Bench, step: str = "1D", coarsen: int = 1, *, land_cover: bool = False) -> Path:
@@ -112,15 +115,12 @@ def globe(bench: Bench) -> Iterator[Result]:
 
 
 def fine_globe(bench: Bench) -> Iterator[Result]:
-    """The 0.05° globe, in shards that resume. It leaves the README's figure as `globe.png`."""
-    run, product = ensemble(bench), bench.folder / "fine.zarr"
-    upscale = ["upscale", run, "--forcing", forcing(bench, land_cover=True), "--out", product, "--tile", 120]
-    with ThreadPoolExecutor(cpu_count()) as cores:
-        shards = list(
-            cores.map(lambda n: command(*upscale, "--workers", 1, "--shard", f"{n}/{_SHARDS}"), range(_SHARDS))
-        )
-    seconds, megabytes = np.transpose(shards)
-    yield Result("the 0.05° globe", seconds.sum() / 3600, None, f"{megabytes.max():.0f} MB a shard", " core-hours")
+    """The 0.05° globe, with default settings on all cores. It leaves the README's figure as `globe.png`."""
+    run, store, product = ensemble(bench), forcing(bench, land_cover=True), bench.fresh("fine.zarr")
+    seconds, megabytes = command("upscale", run, "--forcing", store, "--out", product, "--device", "cpu")
+    # Each further year is taken to cost as much as this one did with its spin-up, which is more than it would.
+    hours, detail = seconds * cpu_count() / 3600, f"one year in {seconds:.0f} s, with {megabytes:.0f} MB a process"
+    yield Result("21 years of the 0.05° globe, extrapolated", 21 * hours, 25, detail, " core-hours", is_limit=True)
     draw_map(_annual(fluxnets.open_product(product)["ET"]), bench.folder / "globe.png")
     yield from _judge(bench, product)
 
