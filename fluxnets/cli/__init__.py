@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from fluxnets.cli import download, maps, runs, stores, studies  # noqa: F401 (importing them registers the commands)
+from fluxnets.cli import download, jobs, maps, runs, stores, studies  # noqa: F401 (importing registers the commands)
 from fluxnets.cli.shared import app
 from fluxnets.errors import UserError
 from fluxnets.runtime import imports

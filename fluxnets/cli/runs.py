@@ -2,9 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import fluxnets
 from fluxnets.cli.shared import DEFAULT_SLURM, SlurmOptions, app, show, submit
@@ -24,9 +21,7 @@ def demo(folder: Path = Path("demo"), /) -> None:
 
 
 @app.command(sort_key=2)
-def train(
-    *settings: str, task: str | None = None, stage: str | None = None, offset: Annotated[int, Parameter(show=False)] = 0
-) -> None:
+def train(*settings: str, task: str | None = None, stage: str | None = None) -> None:
     """Cross-validate a model, which gives an ensemble, out-of-fold predictions and scores.
 
     For example: `fluxnets train towers=towers.zarr run=RUN 'features=[met,prec,EVI]' 'targets=[ET]'`
@@ -42,10 +37,8 @@ def train(
         Several, such as 0-7 or 0,3,5-7, train together on a GPU.
     stage
         Do only this stage: search, folds or scoring.
-    offset
-        Added to the task, for arrays beyond the cluster's size limit.
     """
-    tasks = None if task is None else [number + offset for number in parse_task_numbers(task)]
+    tasks = None if task is None else parse_task_numbers(task)
     fluxnets.train(*settings, task=tasks, stage=stage)
 
 

@@ -15,6 +15,7 @@ Region = Annotated[tuple[float, float, float, float] | None, Parameter(help="Sou
 Period = Annotated[
     tuple[str, str] | None, Parameter(help="The first and last year, month or day, both included: 2001 2021-06.")
 ]
+_SbatchOptions = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
 _WIDEST_COLUMN = 40
 app = App(
     name="fluxnets",
@@ -29,8 +30,14 @@ submit = app.command(App(name="submit", help="Run a long command as Slurm job ar
 @Parameter(name="*", group="Slurm")
 @dataclass(frozen=True)
 class SlurmOptions:
-    sbatch: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)] = ()
+    sbatch: _SbatchOptions = ()
     """Options for sbatch, in quotes: --sbatch='--account=lab --time=2:00:00'."""
+    gpu_sbatch: _SbatchOptions = ()
+    """Further options for the jobs that use a GPU, such as their QOS."""
+    cpu_sbatch: _SbatchOptions = ()
+    """Further options for the jobs that use none."""
+    bundle: int | None = None
+    """The tasks, or shards, in one array task; more if the cluster's limits demand it."""
     at_once: int | None = None
     """The most tasks of an array that may run at the same time."""
     wait: bool = False

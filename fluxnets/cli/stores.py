@@ -87,7 +87,7 @@ def submit_forcing(
     paths
         Files, folders, or URLs of Zarr stores.
     shards
-        The size of the array. By default a shard has about ten windows.
+        Among how many shards the windows are shared. By default a shard has about ten.
     """
     lines = fluxnets.submit_forcing(paths, shards=shards, **asdict(options), **asdict(slurm))
     if slurm.dry_run:

@@ -68,7 +68,6 @@ def gapfill(
     out: Path,
     stage: str = "sites",
     task: int | None = None,
-    offset: Annotated[int, Parameter(show=False)] = 0,
 ) -> None:
     """Fill the gaps in NEE, LE and H, sum them by year, and score the filling on artificial gaps.
 
@@ -84,15 +83,13 @@ def gapfill(
         The stage of --task: trees, sites or outputs.
     task
         Do only this task, counted from 0 within the stage.
-    offset
-        Added to the task, for arrays beyond the cluster's size limit.
     """
     if task is None:
         show(fluxnets.gapfill(towers, out, *settings))
         return
     from fluxnets.studies.gapfill.gapfill import GapfillPlan  # too slow to import for --help
 
-    GapfillPlan(towers, out, settings).do_task(stage, task + offset)
+    GapfillPlan(towers, out, settings).do_task(stage, task)
 
 
 @submit.command(name="gapfill")

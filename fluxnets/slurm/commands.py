@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 import shutil
 import subprocess
 import sysconfig
@@ -13,10 +12,10 @@ from typing import NamedTuple
 
 from fluxnets.errors import UserError
 from fluxnets.runtime import storage
+from fluxnets.slurm.options import VARIABLES
 
-# These environment variables would hide our jobs from squeue, or send them where it does not look.
-_MISLEADING = ("SQUEUE_", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
-_DEFAULT_ARRAY_SIZE = 1001
+# These environment variables would hide jobs or nodes from us, or send jobs where squeue does not look.
+_MISLEADING = ("SQUEUE_", "SINFO_", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
 _LONGEST_PAUSE_SECONDS = 60
 
 
@@ -41,9 +40,10 @@ class QueueEntry(NamedTuple):
 
 def call(command: Sequence[str]) -> str:
     """Run a Slurm `command` and return what it prints. Jobs inherit a PATH that finds this installation first."""
-    if not shutil.which(command[0]):
+    if not is_installed(command[0]):
         raise UserError(f"{command[0]} was not found. Run this on a Slurm login node, or without `submit`.")
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(_MISLEADING)}
+    hidden = (*_MISLEADING, *VARIABLES)  # the latter come as options, to the jobs that they suit
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(hidden)}
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     result = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
     if result.returncode:
@@ -51,19 +51,9 @@ def call(command: Sequence[str]) -> str:
     return result.stdout
 
 
-def array_limit() -> int:
-    """The most tasks that one array may have on this cluster; Slurm's default where there is none."""
-    config = call(["scontrol", "show", "config"]) if shutil.which("scontrol") else ""
-    limits = re.findall(r"(?:^MaxArraySize\s*= |max_array_tasks=)(\d+)", config, re.MULTILINE)
-    limit = min(map(int, limits), default=_DEFAULT_ARRAY_SIZE)
-    if not limit:
-        raise UserError("This cluster allows no job arrays. Run the command without `submit` inside one job.")
-    return limit
-
-
-def has_queue() -> bool:
-    """Whether Slurm's queue can be seen from this machine."""
-    return bool(shutil.which("squeue"))
+def is_installed(command: str) -> bool:
+    """Whether this machine has one of Slurm's commands."""
+    return bool(shutil.which(command))
 
 
 def in_queue(jobs: Sequence[SlurmJob], *, any_user: bool = False) -> dict[str, QueueEntry]:
@@ -71,7 +61,7 @@ def in_queue(jobs: Sequence[SlurmJob], *, any_user: bool = False) -> dict[str, Q
 
     Only this user's part of the queue is fetched, unless the jobs may be those of `any_user`.
     """
-    if not jobs or not has_queue():
+    if not jobs or not is_installed("squeue"):
         return {}
     command = ["squeue", "--all", "--noheader", "--array", "--format=%i|%T|%r"]
     if not any_user:

@@ -10,7 +10,7 @@ from fluxnets.errors import UserError
 from fluxnets.runs.folder import Run
 from fluxnets.runtime import contents, storage
 from fluxnets.runtime.tasks import State, TaskList, TaskProgress
-from fluxnets.slurm import commands
+from fluxnets.slurm import chain, commands
 from fluxnets.slurm.commands import QueueEntry, SlurmJob, jobs_folder
 from fluxnets.upscaling.settings import LONGER_PRODUCT
 
@@ -122,8 +122,9 @@ def _store_attrs(root: Path) -> dict[str, object]:
 def _task_states(task_list: TaskList, folder: Path) -> list[TaskStatus]:
     jobs = commands.submitted(folder)
     queue = commands.in_queue(jobs)
-    latest_job = {}
+    latest_job, failed_in_bundle = {}, set()
     for job in jobs:
+        failed_in_bundle |= chain.failed_in_bundles(task_list, job, queue)
         for index, numbers in job.tasks.items():
             latest_job.update(dict.fromkeys(numbers, (job, index)))
     rows = []
@@ -131,7 +132,8 @@ def _task_states(task_list: TaskList, folder: Path) -> list[TaskStatus]:
         progress = task_list.progress(number)
         if progress.state != "done" and number in latest_job:
             job, index = latest_job[number]
-            progress = _as_slurm_sees_it(progress, job, index, queue, job.log(folder, index))
+            is_given_up = number in failed_in_bundle and progress.job == f"{job.id}_{index}"
+            progress = _as_slurm_sees_it(progress, job, index, {} if is_given_up else queue, job.log(folder, index))
         rows.append(TaskStatus(number, task.stage, task.label, progress.state, progress.why))
     return rows
 
@@ -142,11 +144,12 @@ def _as_slurm_sees_it(
     """Correct what the folder tells of a task. A lock cannot show that it is queued, or was just killed elsewhere."""
     name = f"{job.id}_{index}"
     was_started = progress.job == name
+    is_running = name in queue and queue[name].state != "PENDING"
     if name in queue:
-        if queue[name].state != "PENDING" and (was_started or len(job.tasks[index]) == 1):
+        if is_running and (was_started or len(job.tasks[index]) == 1):
             return TaskProgress("running", f"job {name}")
-        return TaskProgress("queued", f"job {name}: {queue[name].reason}")
-    if progress.state == "running" and was_started and commands.has_queue():
+        return TaskProgress("queued", f"job {name}: {'later in its bundle' if is_running else queue[name].reason}")
+    if progress.state == "running" and was_started and commands.is_installed("squeue"):
         if name not in commands.in_queue([job], any_user=True):  # its lock has yet to lapse
             return TaskProgress("failed", f"killed {progress.why}; {_last_words(log)}")
     elif progress.state == "failed" and was_started:

@@ -1,8 +1,10 @@
 """`fluxnets submit`: the unfinished tasks of a run, a product or a forcing store, as job arrays."""
 
+import dataclasses
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,95 +12,103 @@ from fluxnets import settings
 from fluxnets.errors import UserError
 from fluxnets.grids.build import ForcingCommand, InputCache
 from fluxnets.grids.writing.job import ForcingJob
+from fluxnets.models.bundle import Bundle
+from fluxnets.models.estimator import model_settings
+from fluxnets.runs.folder import Run
 from fluxnets.runtime import locks, storage
 from fluxnets.runtime.storage import Paths
 from fluxnets.slurm import arrays, commands
-from fluxnets.slurm.arrays import JobArray, QueuedWork, Submitter
+from fluxnets.slurm.arrays import JobArray, Submission, Submitter
+from fluxnets.slurm.chain import QueuedWork
 from fluxnets.slurm.commands import jobs_folder
 from fluxnets.training.config import read_settings
 from fluxnets.training.resuming import is_damaged
+from fluxnets.training.setups import STAGES
 from fluxnets.training.train import Experiment
 from fluxnets.upscaling.job import UpscaleJob
 from fluxnets.upscaling.settings import UpscaleSettings
 
 _TASKS_IN_A_SHARD = 10
+_FITS_ON_A_GPU = 8  # the usual folds of one trial, which train best together
 
 
-def submit_train(
-    *configs: settings.SettingsSource,
-    sbatch: Sequence[str] = (),
-    at_once: int | None = None,
-    wait: bool = False,
-    dry_run: bool = False,
-    **overrides: Any,
-) -> list[str]:
+def submit_train(*configs: settings.SettingsSource, **overrides: Any) -> list[str]:
     """Submit what `train` would do, as chained arrays of the tasks that are neither done nor queued.
 
     Args:
         *configs: As for `train`.
-        sbatch: Options for each call of sbatch, such as `["--account=lab --time=2:00:00"]`.
-        at_once: The most tasks of an array that may run at the same time.
-        wait: Return once the jobs have ended, and raise an error unless the run is then complete.
-        dry_run: Only return the commands. Nothing is submitted or written.
-        **overrides: As for `train`.
+        **overrides: As for `train`, and the options of every submission: `sbatch`, `gpu_sbatch`, `cpu_sbatch`,
+            `bundle`, `at_once`, `wait` and `dry_run`. `fluxnets.slurm.arrays.Submitter` describes these.
 
     Returns:
         The sbatch commands, quoted for a shell.
     """
-    plan = Experiment.prepare(read_settings([*configs, overrides]))
-    root = Path(plan.config.run)
+    submitter, overrides = Submitter.take_from(overrides)
+    return submitter.submit(_training([*configs, overrides], submitter))
+
+
+def _training(configs: Sequence[settings.SettingsSource], submitter: Submitter) -> Submission:
+    """A stage has an array for the fits that use a GPU, and one for its other tasks."""
+    plan = Experiment.prepare(read_settings(configs))
+    root, tasks = Path(plan.config.run), plan.tasks
     config_file = jobs_folder(root) / "config.yaml"
+    devices = {}
+    for name, setup in plan.setups.items():
+        kind = setup.config.estimator_class.kind_for_device(model_settings(setup.config.model))
+        devices[name] = submitter.resources.device_for(plan.config.device, kind)
 
     def plan_arrays(queued: QueuedWork) -> list[JobArray]:
-        chosen, changing_setups = set(), set()
-        for number, task in enumerate(plan.tasks):
+        chosen: dict[str, set[int]] = {"cpu": set(), "cuda": set()}
+        changing_setups = set()
+        for number, task in enumerate(tasks):
             setup = task.keys["setup"]
             is_stale = task.stage == "scoring" and setup in changing_setups
             is_sound = task.is_done(root) and not is_damaged(plan.setups[setup], task)
             if number not in queued.tasks and (is_stale or not is_sound):
-                chosen.add(number)
+                chosen["cpu" if task.stage == "scoring" else devices[setup]].add(number)
                 changing_setups.add(setup)
-        if chosen and not dry_run:
+        if changing_setups and not submitter.dry_run:
             storage.write_text(config_file, settings.to_yaml(plan.config.plain))
-        return arrays.arrays_by_stage(plan.tasks, chosen, [str(config_file)])
+        planned = []
+        for stage, device in itertools.product(STAGES, chosen):
+            places, on_gpu = arrays.places_in_stage(tasks, stage, chosen[device]), device == "cuda"
+            arguments = [str(config_file), f"device={device}"]
+            planned.append(JobArray(stage, stage, arguments, places, on_gpu, _FITS_ON_A_GPU if on_gpu else 1))
+        return planned
 
-    return Submitter(sbatch, at_once, wait, dry_run).submit(root, plan.lay_out_folder, plan_arrays)
+    return Submission(root, jobs_folder(root), STAGES, plan.lay_out_folder, plan_arrays)
 
 
 def submit_upscale(
-    runs: Paths,
-    forcing: str | Path,
-    out: str | Path,
-    *,
-    shards: int | None = None,
-    sbatch: Sequence[str] = (),
-    at_once: int | None = None,
-    wait: bool = False,
-    dry_run: bool = False,
-    **options: Any,
+    runs: Paths, forcing: str | Path, out: str | Path, *, shards: int | None = None, **options: Any
 ) -> list[str]:
     """Submit what `upscale` would do, as one array of the shards that have unfinished tiles.
 
     Args:
-        runs, forcing, out, **options: As for `upscale`.
-        shards: The size of the array. By default a shard has about ten tiles.
-        sbatch, at_once, wait, dry_run: As for `submit_train`.
+        runs, forcing, out: As for `upscale`.
+        shards: Among how many shards the tiles are shared. By default a shard has about ten.
+        **options: As for `upscale`, and the options of every submission, which `submit_train` names.
 
     Returns:
         The sbatch command, if there is anything to submit.
     """
-    job = UpscaleJob.plan(runs, forcing, out, UpscaleSettings(**options))
+    submitter, options = Submitter.take_from(options)
+    wanted = UpscaleSettings(**options)
+    models = [Bundle.load(Run.finished(run).member(0)).estimator for run in storage.as_paths(runs)]
+    devices = [submitter.resources.device_for(wanted.device, model.kind_for_device(model.settings)) for model in models]
+    on_gpu = "cuda" in devices
+    job = UpscaleJob.plan(runs, forcing, out, dataclasses.replace(wanted, device="cuda" if on_gpu else "cpu"))
     count = _shard_count(shards, len(job.tiles))
 
     def plan_arrays(queued: QueuedWork) -> list[JobArray]:
         # Each shard checks its own tiles. Only if none seems to need it are all the chunks read here.
-        pending = job.pending(count, quick=True) or job.pending(count)
-        planned = _array_of_shards("upscale", [str(count), *job.arguments], pending, queued)
-        if not (planned or queued.jobs or dry_run):
+        tiles = _tasks_of_shards(job.pending(count, quick=True) or job.pending(count), queued)
+        if not (tiles or queued.links or submitter.dry_run):
             job.finish(checked_all=True)
-        return planned
+        return [JobArray("upscale", "upscale", [str(count), *job.arguments], tiles, on_gpu)]
 
-    return Submitter(sbatch, at_once, wait, dry_run).submit(job.root, lambda: job.claim(count), plan_arrays)
+    folder = jobs_folder(job.root)
+    return submitter.submit(Submission(job.root, folder, ["upscale"], lambda: job.claim(count), plan_arrays))
 
 
 def submit_forcing(
@@ -111,10 +121,7 @@ def submit_forcing(
     workers: int | None = None,
     replace: bool = False,
     shards: int | None = None,
-    sbatch: Sequence[str] = (),
-    at_once: int | None = None,
-    wait: bool = False,
-    dry_run: bool = False,
+    **slurm: Any,
 ) -> list[str]:
     """Submit what `build_forcing` would do, as one array of the shards that have unfinished windows.
 
@@ -122,12 +129,13 @@ def submit_forcing(
 
     Args:
         paths, out, step, region, period, workers, replace: As for `build_forcing`.
-        shards: The size of the array. By default a shard has about ten windows.
-        sbatch, at_once, wait, dry_run: As for `submit_train`.
+        shards: Among how many shards the windows are shared. By default a shard has about ten.
+        **slurm: The options of every submission, which `submit_train` names.
 
     Returns:
         The sbatch command, if there is anything to submit.
     """
+    submitter = Submitter(**slurm)
     command = ForcingCommand(paths, out, step=step, region=region, period=period, replace=replace)
     if command.has_nothing_to_do():
         return []
@@ -138,7 +146,7 @@ def submit_forcing(
         arguments.append(f"--workers={workers}")
     cache = InputCache(command.out, command.fingerprint)
     try:
-        return _submit_windows(command.plan_job(cache), arguments, shards, Submitter(sbatch, at_once, wait, dry_run))
+        return _submit_windows(command.plan_job(cache), arguments, shards, submitter)
     finally:
         cache.leave(clear=False)
 
@@ -158,13 +166,13 @@ def _submit_windows(job: ForcingJob, arguments: list[str], shards: int | None, s
 
     def plan_arrays(queued: QueuedWork) -> list[JobArray]:
         pending = {number: number % count for number, window in enumerate(work.windows) if not window.marker.exists()}
-        if pending or queued.jobs:
-            return _array_of_shards("forcing", arguments, pending, queued)
+        if pending or queued.links:
+            return [JobArray("forcing", "forcing", arguments, _tasks_of_shards(pending, queued))]
         # Any one shard fills the gaps and completes the store. A second might start after that, and check it anew.
-        return [JobArray("forcing", arguments, {0: list(range(len(work.windows), len(work.tasks)))})]
+        return [JobArray("forcing", "forcing", arguments, {0: list(range(len(work.windows), len(work.tasks)))})]
 
     folder = jobs_folder(job.out) / work.draft.fingerprint  # each command on a store has a task list of its own
-    lines = submitter.submit(job.out, claim, plan_arrays, folder)
+    lines = submitter.submit(Submission(job.out, folder, ["forcing"], claim, plan_arrays))
     if submitter.wait and not submitter.dry_run:
         _require_no_refusal(folder)
     return lines
@@ -181,50 +189,54 @@ def _require_no_refusal(folder: Path) -> None:
 
 
 def _shard_count(shards: int | None, tasks: int) -> int:
-    limit = commands.array_limit()
-    count = min(limit, math.ceil(tasks / _TASKS_IN_A_SHARD)) if shards is None else shards
-    if not 1 <= count <= limit:
-        raise UserError(f"The number of shards must lie between 1 and this cluster's array size limit, {limit}.")
-    return count
+    if shards is not None and shards < 1:
+        raise UserError("The number of shards must be at least 1.")
+    return shards or max(1, math.ceil(tasks / _TASKS_IN_A_SHARD))
 
 
-def _array_of_shards(
-    stage: str, arguments: list[str], shard_of_task: Mapping[int, int], queued: QueuedWork
-) -> list[JobArray]:
-    """One array of the shards that have a task which is not in the queue, or none if there is no such shard."""
-    tasks_of_shard = defaultdict(list)
+def _tasks_of_shards(shard_of_task: Mapping[int, int], queued: QueuedWork) -> dict[int, list[int]]:
+    """For each shard that has any, the tasks that are not in the queue."""
+    tasks = defaultdict(list)
     for number, shard in shard_of_task.items():
         if number not in queued.tasks:
-            tasks_of_shard[shard].append(number)
-    return [JobArray(stage, arguments, dict(tasks_of_shard))] if tasks_of_shard else []
+            tasks[shard].append(number)
+    return dict(tasks)
 
 
-def submit_after(
-    runs: Sequence[Path], page: Path, stage: str, arguments: list[str], sbatch: Sequence[str], wait: bool, dry_run: bool
+def submit_runs_and_report(
+    configs: Sequence[Mapping[str, Any]],
+    report: JobArray,
+    page: Path,
+    claim: Callable[[], object],
+    submitter: Submitter,
 ) -> list[str]:
-    """Submit one job that waits for the queued jobs of some runs. It replaces any such job that is still queued.
+    """Submit the training of several runs, and one job that waits for them. It replaces any that is still queued.
 
     Args:
-        runs: The run folders.
-        page: The file that the job writes. Its logs go to `slurm/` beside it.
-        stage: The name of the job's .sbatch script.
-        arguments: Those of the script.
-        sbatch, wait, dry_run: As for `submit_train`.
+        configs: The settings of each run.
+        report: The last job.
+        page: The file that it writes. Its logs go to `slurm/` beside the file.
+        claim: Writes what that job needs. A dry run does not call it.
+        submitter: The options of the submission.
 
     Returns:
-        The sbatch command.
+        The sbatch commands.
     """
+    trainings = [_training([config], submitter) for config in configs]
     folder = jobs_folder(page.parent)
     written_before = page.stat().st_mtime_ns if page.exists() else None
-    superseded = [] if dry_run else arrays.queued_work(folder).jobs
-    if superseded:
-        commands.call(["scancel", *(job.id for job in superseded)])
-    training = [job for run in runs for job in arrays.queued_work(jobs_folder(run)).jobs]
-    array = JobArray(stage, arguments, {0: []}, after={job.stage for job in training})
-    lines = Submitter(sbatch, dry_run=dry_run).submit_chain(folder, [array], training)
-    if wait and not dry_run:
-        for run in runs:
-            arrays.wait_until_complete(run, jobs_folder(run))
+
+    def plan_report(queued: QueuedWork) -> list[JobArray]:
+        if queued.links and not submitter.dry_run:
+            commands.call(["scancel", *(link.job.id for link in queued.links)])
+        queued.links.clear()
+        return [report]
+
+    last = Submission(page.parent, folder, [report.stage], claim, plan_report, follows_others=True)
+    lines = dataclasses.replace(submitter, wait=False).submit(*trainings, last)
+    if submitter.wait and not submitter.dry_run:
+        for training in trainings:
+            arrays.wait_until_complete(training.root, training.folder)
         commands.wait_for(folder)
         if not page.exists() or page.stat().st_mtime_ns == written_before:
             raise UserError(f"The jobs have ended without writing {page}. The logs are in {folder}.")

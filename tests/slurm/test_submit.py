@@ -10,7 +10,7 @@ import fluxnets
 from fluxnets.cli import main
 from fluxnets.errors import UserError
 from fluxnets.runtime.tasks import Task, TaskList
-from fluxnets.slurm import commands
+from fluxnets.slurm import cluster, commands
 from fluxnets.slurm.arrays import Submitter
 from fluxnets.slurm.submit import submit_forcing
 from tests.grids.samples import assert_same_stores, era5, save
@@ -19,22 +19,17 @@ from tests.support import SEARCH, quick, read, results, wait_until
 AWKWARD = "it's a $(touch owned) ${run}: 100%a; #1"
 
 
-@pytest.fixture
-def no_slurm(monkeypatch):
-    monkeypatch.setattr(commands.shutil, "which", lambda _: None)
-
-
 def test_a_dry_run_chains_the_stages_within_the_array_limit(no_slurm, world, tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "_DEFAULT_ARRAY_SIZE", 6)
+    monkeypatch.setattr(cluster, "_DEFAULT_ARRAY_SIZE", 7)
     options = {"sbatch": ["--account=lab --comment='a b'"], "at_once": 2, "dry_run": True}
     lines = fluxnets.submit_train(quick("xgboost"), SEARCH, towers=world.towers, run=tmp_path / AWKWARD, **options)
-    first, second, folds, scoring = map(shlex.split, lines)
-    assert {"--array=0-5%2", "--account=lab", "--comment=a b"} <= set(first)
-    assert first[-1] == str(tmp_path / AWKWARD / "slurm" / "config.yaml")
-    assert (second[2], second[-1]) == ("--array=0-2%2", "--offset=6")
-    assert not any(word.startswith("--dependency") for word in first + second)
-    assert "--dependency=afterok:JOB1:JOB2" in folds
-    assert "--dependency=afterok:JOB1:JOB2:JOB3" in scoring
+    search, folds, scoring = map(shlex.split, lines)
+    assert {"--array=0-2%2", "--account=lab", "--comment=a b", "--time=12:00:00"} <= set(search)
+    assert search[-4:] == [str(tmp_path / AWKWARD / "slurm" / "config.yaml"), "device=cpu", "--among=0-8", "--bundle=3"]
+    assert {"--array=0-2%2", "--time=8:00:00", "--bundle=2"} <= set(folds)
+    assert not any(word.startswith("--dependency") for word in search)
+    assert "--dependency=afterok:JOB1" in folds
+    assert "--dependency=afterok:JOB1:JOB2" in scoring
     assert not any(tmp_path.iterdir())
 
 
@@ -59,16 +54,16 @@ def test_chained_arrays_equal_the_local_run(slurm, searched, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     run = shutil.copytree(searched, tmp_path / AWKWARD)
     tasks = TaskList(run).tasks
-    for number in (0, 5, 8, 9, 14):  # one from each array, since an array has at most four tasks here
+    for number in (0, 8, 14):  # two to bundle, and one whose place is beyond the highest index that an array has here
         for output in (run / name for name in tasks[number].outputs):
             shutil.rmtree(output) if output.is_dir() else output.unlink()
-    arguments = ["submit", "train", str(searched / "config.yaml"), f"run={AWKWARD}"]
+    arguments = ["submit", "train", str(searched / "config.yaml"), f"run={AWKWARD}", "--bundle=2"]
     main(arguments)
     main([*arguments, "--wait"])  # everything is queued, so this only waits
-    assert [job.stage for job in commands.submitted(run / "slurm")] == [*["search"] * 3, *["folds"] * 2, "scoring"]
+    assert [job.stage for job in commands.submitted(run / "slurm")] == ["search", "folds", "scoring"]
     assert results(run) == results(searched)
     assert [path.name for path in tmp_path.iterdir()] == [AWKWARD]
-    assert len(list((run / "slurm").glob("*.log"))) == 3 + 2 + 1
+    assert len(list((run / "slurm").glob("*.log"))) == 3
 
 
 def test_the_warning_requeues_one_task_which_resumes_from_its_checkpoint(slurm, world, tmp_path):
@@ -118,16 +113,15 @@ def test_an_array_of_shards_equals_the_unsharded_product(slurm, world, trained, 
 
 
 def test_any_task_list_is_submitted_stage_after_stage_and_has_a_status(no_slurm, tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "_DEFAULT_ARRAY_SIZE", 2)
+    monkeypatch.setattr(cluster, "_DEFAULT_ARRAY_SIZE", 2)
     tasks = [*(Task("sites", name, [name]) for name in "abc"), Task("report", "the page", ["page"])]
     TaskList(tmp_path).write(tasks)
     (tmp_path / "a").touch()
-    lines = Submitter(dry_run=True).submit_tasks(tmp_path, tasks, "study", ["--out=x"], claim=pytest.fail)
-    first, second, report = map(shlex.split, lines)
-    assert (first[2], first[-2:]) == ("--array=1", ["--out=x", "--stage=sites"])
-    assert (second[2], second[-2:]) == ("--array=0", ["--stage=sites", "--offset=2"])
-    assert "--dependency=afterok:JOB1:JOB2" in report
-    assert report[-3].endswith("study.sbatch")
+    lines = Submitter(dry_run=True).submit_tasks(tmp_path, tasks, "gapfill", ["--out=x"], claim=pytest.fail)
+    sites, report = map(shlex.split, lines)
+    assert (sites[2], sites[-4:]) == ("--array=0", ["--out=x", "--stage=sites", "--among=1-2", "--bundle=2"])
+    assert "--dependency=afterok:JOB1" in report
+    assert report[-3].endswith("gapfill.sbatch")
     assert "sites: 1 done, 2 to do" in str(fluxnets.status(tmp_path))
 
 

@@ -150,7 +150,7 @@ def test_a_single_task_needs_its_place_and_the_stages_before_it(study, tmp_path)
     command = ["gapfill", "--towers", str(study / "towers.zarr"), "--out", str(tmp_path), *MDS]
     with pytest.raises(SystemExit, match="'sites' has 2 tasks"):
         main([*command, "--task=2"])
-    main([*command, "--task=0", "--offset=1"])
+    main([*command, "--task=1"])
     assert states(tmp_path) == ["to do", "done", "to do"]
     with pytest.raises(SystemExit, match="before 'outputs' are not finished"):
         main([*command, "--stage=outputs", "--task=0"])
@@ -160,7 +160,7 @@ def test_slurm_gives_the_local_result(slurm, study, tmp_path, capsys):
     out = tmp_path / "out"
     command = ["submit", "gapfill", "--towers", str(study / "towers.zarr"), "--out", str(out), "--sbatch=--mem=1G"]
     main([*command, *LEARNED, "--dry-run"])
-    stages = [line.rpartition("--stage=")[2] for line in capsys.readouterr().out.splitlines()]
+    stages = [line.rpartition("--stage=")[2].split()[0] for line in capsys.readouterr().out.splitlines()]
     assert stages == ["trees", "sites", "outputs"]
     assert not out.exists()
     main([*command, *LEARNED])

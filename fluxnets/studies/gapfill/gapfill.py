@@ -66,22 +66,18 @@ def submit_gapfill(
     towers: str | Path,
     out: str | Path,
     *configs: settings.SettingsSource,
-    sbatch: Sequence[str] = (),
-    at_once: int | None = None,
-    wait: bool = False,
-    dry_run: bool = False,
     **overrides: Any,
 ) -> list[str]:
     """Submit the tasks of `gapfill` that are neither done nor queued to Slurm, as chained arrays.
 
-    `sbatch`, `at_once`, `wait` and `dry_run` are as for `submit_train`, and the other arguments as for `gapfill`.
+    The arguments are those of `gapfill`, and the options of every submission, which `submit_train` names.
 
     Returns:
         The sbatch commands.
     """
+    submitter, overrides = Submitter.take_from(overrides)
     plan = GapfillPlan(towers, out, [*configs, overrides])
     arguments = [f"--towers={plan.store.path.absolute()}", f"--out={plan.out.absolute()}", *plan.setting_words]
-    submitter = Submitter(sbatch, at_once, wait, dry_run)
     return submitter.submit_tasks(plan.out, plan.tasks, "gapfill", arguments, plan.claim)
 
 

@@ -17,6 +17,7 @@ from fluxnets.runtime import storage
 from fluxnets.runtime.outputs import OutputFolder
 from fluxnets.runtime.storage import Paths, as_paths
 from fluxnets.slurm import submit
+from fluxnets.slurm.arrays import JobArray, Submitter
 from fluxnets.studies.plumber.alignment import BenchmarkSite, check_output
 from fluxnets.studies.plumber.hierarchy import BENCHMARKS, Benchmark, BenchmarkSettings, plan_benchmarks
 from fluxnets.studies.plumber.land_models import LandModel, find_models
@@ -92,32 +93,28 @@ def submit_benchmark(
     out: str | Path,
     outputs: Paths = (),
     *configs: settings.SettingsSource,
-    sbatch: Sequence[str] = (),
-    at_once: int | None = None,
-    wait: bool = False,
-    dry_run: bool = False,
     **options: Any,
 ) -> list[str]:
     """Submit each benchmark's unfinished tasks to Slurm, and then a job that scores them and reports.
 
-    `sbatch`, `at_once`, `wait` and `dry_run` are as for `submit_train`, and the other arguments as for `benchmark`.
+    The arguments are those of `benchmark`, and the options of every submission, which `submit_train` names.
 
     Returns:
         The sbatch commands.
     """
+    submitter, options = Submitter.take_from(options)
     out, paths = storage.as_path(out).absolute(), as_paths(outputs)
     study = _plan_study(towers, out, paths, [*configs, options])
     folder = _job_config_folder(out, configs)
-    lines = []
-    for config in study.configs.values():
-        lines += submit.submit_train(config, sbatch=sbatch, at_once=at_once, dry_run=dry_run)
-    if not dry_run:
+
+    def write_settings() -> None:
         with folder.writing() as draft:
             storage.write_text(draft / _JOB_CONFIG, settings.to_yaml(study.options.model_dump(mode="json")))
+
     arguments = [f"--towers={study.store.path.absolute()}", f"--out={out}", f"--config={out / _JOB_CONFIG}"]
-    arguments += [str(path.absolute()) for path in paths]
-    runs = [Path(config["run"]) for config in study.configs.values()]
-    return lines + submit.submit_after(runs, out / PAGE, "benchmark", arguments, sbatch, wait, dry_run)
+    arguments += ["--config=device=cpu", *(str(path.absolute()) for path in paths)]
+    report = JobArray("benchmark", "benchmark", arguments, {0: []})
+    return submit.submit_runs_and_report(list(study.configs.values()), report, out / PAGE, write_settings, submitter)
 
 
 def _plan_study(
