@@ -68,9 +68,12 @@ def decode_chunk(array: zarr.Array, numbers: tuple[int, ...]) -> np.ndarray:
     store, metadata = array.store, array.metadata
     if metadata.zarr_format == 2 and metadata.compressor and not metadata.filters and isinstance(store, CheckedStore):
         key = f"{array.path}/{metadata.encode_chunk_key(numbers)}"
-        if (file := store.root / key).is_file():
+        file = store.root / key
+        if file.is_file():
             content = file.read_bytes()
             if store.contents is None or store.contents.get(key) == Checksum.from_bytes(content):
                 values = np.frombuffer(metadata.compressor.decode(content), array.dtype)
                 return values.reshape(array.chunks, order=metadata.order)
+        elif store.contents is not None and key not in store.contents:  # it never had a value, as at sea
+            return np.broadcast_to(np.float32(array.fill_value or 0), array.chunks)
     return np.asarray(array.blocks[numbers])

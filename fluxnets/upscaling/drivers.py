@@ -29,12 +29,7 @@ class NodeSeries(NamedTuple):
 
     values: np.ndarray  # (time, row, column), or (time, cell)
     first: int  # the number of the first interval
-    has_gaps: bool  # whether some node has only a part of its values
-
-    @classmethod
-    def of(cls, values: np.ndarray, first: int) -> "NodeSeries":
-        missing = np.isnan(values)
-        return cls(values, first, bool((missing != missing[:1]).any()))
+    has_gaps: bool = False  # whether a node that some cell uses has only a part of its values
 
 
 class DriverReader:
@@ -63,24 +58,26 @@ class DriverReader:
         """
         layer, bilinear = self.layers[name]
         if not layer.step:
-            return NodeSeries.of(layer.read(0, 1, bilinear.rows, bilinear.columns), 0)
+            return NodeSeries(layer.read(0, 1, bilinear.rows, bilinear.columns), 0)
         spans = [span_needed(spec, name, layer.step, first, stop) for spec in self.specs if name in spec.drivers]
         low, high = min(low for low, _ in spans), max(high for _, high in spans)
         margin = longest_short_gap(name, layer.step)
         is_at_cells = self.sampler.follows_elevation(name)
 
-        def read(low: int, high: int) -> NodeSeries:
+        def read(low: int, high: int) -> np.ndarray:
             if is_at_cells:
-                return NodeSeries.of(self.sampler.read(name, low, high), low)
-            return NodeSeries.of(layer.read(low, high, bilinear.rows, bilinear.columns), low)
+                return self.sampler.read(name, low, high)
+            return layer.read(low, high, bilinear.rows, bilinear.columns)
 
-        inner = read(low + margin, high - margin)
-        stored = inner.values[max(0, layer.first - inner.first) : max(0, layer.stop - inner.first)]
-        has_gap = np.isnan(stored).any(axis=0) & (True if is_at_cells else bilinear.is_used)
-        if len(stored) and not has_gap.any():
-            return inner
-        whole = read(low, high)
-        return inner if len(stored) and np.isnan(whole.values[:, has_gap]).all() else whole
+        first, stop = low + margin, high - margin
+        values = read(first, stop)
+        stored = values[max(0, layer.first - first) : max(0, layer.stop - first)]
+        lacks_some = np.isnan(stored.sum(axis=0)) & (True if is_at_cells else bilinear.is_used)
+        if lacks_some.any() or not len(stored):
+            with_margins = read(low, high)
+            if not (len(stored) and np.isnan(with_margins[:, lacks_some]).all()):
+                return NodeSeries(with_margins, low, has_gaps=True)
+        return NodeSeries(values, first, has_gaps=len(stored) < len(values))
 
     def interpolate(self, nodes: dict[str, NodeSeries]) -> Drivers:
         """The drivers at the places, from the `nodes` that `read` gave."""
