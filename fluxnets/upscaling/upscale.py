@@ -154,7 +154,8 @@ def _time_a_sample(work: TileWork, tile: Tile, device: str) -> tuple[float, int]
             seconds += seconds_per_step(members, TimeBlock(first, sample_stop, spin_up_left=0)) * steps
 
     # A tile's climate is that of the whole forcing, which counts where the period is a small part of that.
-    climate, record = work.climate(work.forcing.buffered(), places), range(*forcing.period(work.products[0].step))
+    climate, record = work.climate(forcing, places), range(*forcing.period(work.products[0].step))
+    climate.read_until(record.start + 1)  # this loads its kernel
     sampled, started = record[:_SAMPLE_STEPS], time.perf_counter()
     climate.read_until(sampled.stop)
     seconds += (time.perf_counter() - started) * len(record) / len(sampled)
