@@ -49,6 +49,12 @@ class Resources:
         """Whether the user has given any option that is meant for jobs with a GPU."""
         return bool(self._gpu_only) or any(option.is_for_gpus for option in self._shared)
 
+    @property
+    def cores_without_gpu(self) -> int:
+        """The cores of each job that has no GPU."""
+        cores = last_of(self._cpu_options, "cpus-per-task")
+        return int(cores) if cores.isdigit() else 1
+
     def device_for(self, wanted: str, kind: type[Estimator]) -> str:
         """`cuda` or `cpu`: where the jobs of a model will compute. No card is looked for, as the login node has none.
 
@@ -69,7 +75,7 @@ class Resources:
 
     def request(self, script: str, *, on_gpu: bool, rounds: int = 1) -> list[str]:
         """The options for a job of a `script`, which is to have time for this many `rounds` of its work."""
-        given = self._gpu_options() if on_gpu else self._cpu_options()
+        given = self._gpu_options() if on_gpu else self._cpu_options
         nodes = self._nodes_for(given)
         if on_gpu:
             defaults = _to_feed_gpus(given, nodes)
@@ -101,6 +107,7 @@ class Resources:
             )
         return available[0]
 
+    @cached_property
     def _cpu_options(self) -> list[Option]:
         options = [option for option in self._shared if not option.is_for_gpus]
         named = last_of(options, "partition").split(",")
@@ -112,6 +119,8 @@ class Resources:
                 options.append(Option("partition", ",".join(others)))
             elif any(node.is_default for node in plain_nodes):
                 options = [option for option in options if option.name != "partition"]
+                if not last_of(self._cpu_only, "partition"):
+                    log.info("Jobs without a GPU go to the default partition, unless --cpu-sbatch names another")
         return [*options, *self._cpu_only]
 
     @cached_property

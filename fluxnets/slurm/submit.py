@@ -97,7 +97,12 @@ def submit_upscale(
     models = [Bundle.load(Run.finished(run).member(0)).estimator for run in storage.as_paths(runs)]
     devices = [submitter.resources.device_for(wanted.device, model.kind_for_device(model.settings)) for model in models]
     on_gpu = "cuda" in devices
-    job = UpscaleJob.plan(runs, forcing, out, dataclasses.replace(wanted, device="cuda" if on_gpu else "cpu"))
+    if on_gpu:
+        in_job = dataclasses.replace(wanted, device="cuda")
+    else:  # the tiles must suit a job's cores, and not the login node's
+        workers = submitter.resources.cores_without_gpu if wanted.workers is None else wanted.workers
+        in_job = dataclasses.replace(wanted, device="cpu", workers=workers)
+    job = UpscaleJob.plan(runs, forcing, out, in_job, _shard_count(shards, tasks=1))
     count = _shard_count(shards, len(job.tiles))
 
     def plan_arrays(queued: QueuedWork) -> list[JobArray]:

@@ -47,6 +47,7 @@ def test_shards_get_a_card_if_their_model_can_use_one(slurm, world, trained, tmp
     (line,) = fluxnets.submit_upscale(trained(model), world.forcing, tmp_path / "p.zarr", device="cuda", dry_run=True)
     assert expected in line and f"--device {device}" in line
     assert ("--gres" in line) == (device == "cuda")
+    assert ("--workers 1" in line) == (device == "cpu") and "--tile" in line
 
 
 def test_a_partition_without_a_gpu_is_refused_before_anything_is_written(slurm, daily_towers, tmp_path):
