@@ -106,7 +106,7 @@ def test_an_array_of_shards_equals_the_unsharded_product(slurm, world, trained, 
     options = ["--forcing", str(world.forcing), "--out", str(out), "--tile", "4", "--groups", "daily"]
     main(["upscale", str(run), *options, "--shard", "0/2"])
     assert not fluxnets.status(out).is_complete
-    main(["submit", "upscale", str(run), *options, "--shards", "3", "--wait"])
+    main(["submit", "upscale", str(run), *options, "--shards", "3", "--bundle", "2", "--wait"])
     whole = fluxnets.upscale(run, world.forcing, tmp_path / "whole.zarr", groups=["daily"], workers=1)
     for group in ("monthly", "daily"):
         xr.testing.assert_equal(read(out, group), read(whole, group))
