@@ -69,7 +69,7 @@ def submit_upscale(
     out
         The product to write; for several runs, a folder that will hold a product for each.
     shards
-        Among how many shards the tiles are shared. By default a shard has about ten.
+        Among how many shards the tiles are shared. By default a shard has about ten, or thirty on a GPU.
     """
     lines = fluxnets.submit_upscale(runs, forcing, out, shards=shards, **asdict(settings), **asdict(slurm))
     if slurm.dry_run:

@@ -29,6 +29,7 @@ from fluxnets.upscaling.job import UpscaleJob
 from fluxnets.upscaling.settings import UpscaleSettings
 
 _TASKS_IN_A_SHARD = 10
+_TILES_IN_A_GPU_SHARD = 30  # the more neighbours a shard has, the less forcing is decoded twice
 _FITS_ON_A_GPU = 8  # the usual folds of one trial, which train best together
 
 
@@ -86,7 +87,7 @@ def submit_upscale(
 
     Args:
         runs, forcing, out: As for `upscale`.
-        shards: Among how many shards the tiles are shared. By default a shard has about ten.
+        shards: Among how many shards the tiles are shared. By default a shard has about ten, or thirty on a GPU.
         **options: As for `upscale`, and the options of every submission, which `submit_train` names.
 
     Returns:
@@ -102,8 +103,8 @@ def submit_upscale(
     else:  # the tiles must suit a job's cores, and not the login node's
         workers = submitter.resources.cores_without_gpu if wanted.workers is None else wanted.workers
         in_job = dataclasses.replace(wanted, device="cpu", workers=workers)
-    job = UpscaleJob.plan(runs, forcing, out, in_job, _shard_count(shards, tasks=1))
-    count = _shard_count(shards, len(job.tiles))
+    job = UpscaleJob.plan(runs, forcing, out, in_job, _shard_count(shards, default=1))
+    count = _shard_count(shards, len(job.tiles) / (_TILES_IN_A_GPU_SHARD if on_gpu else _TASKS_IN_A_SHARD))
 
     def plan_arrays(queued: QueuedWork) -> list[JobArray]:
         # Each shard checks its own tiles. Only if none seems to need it are all the chunks read here.
@@ -161,7 +162,7 @@ def _submit_windows(job: ForcingJob, arguments: list[str], shards: int | None, s
         work = job.list_work()
     if work is None:
         return []
-    count = _shard_count(shards, len(work.windows))
+    count = _shard_count(shards, len(work.windows) / _TASKS_IN_A_SHARD)
     arguments = [str(count), *arguments]
 
     def claim() -> None:
@@ -193,10 +194,10 @@ def _require_no_refusal(folder: Path) -> None:
                 raise UserError(f"{error.strip()} (see {log})")
 
 
-def _shard_count(shards: int | None, tasks: int) -> int:
+def _shard_count(shards: int | None, default: float) -> int:
     if shards is not None and shards < 1:
         raise UserError("The number of shards must be at least 1.")
-    return shards or max(1, math.ceil(tasks / _TASKS_IN_A_SHARD))
+    return shards or max(1, math.ceil(default))
 
 
 def _tasks_of_shards(shard_of_task: Mapping[int, int], queued: QueuedWork) -> dict[int, list[int]]:
