@@ -15,6 +15,7 @@ from benchmarks import (
     leave_one_out,
     loading,
     startup,
+    together,
     training,
     upscaling,
     world,
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "globe": world.globe,
     "fine-globe": world.fine_globe,
     "train-hybrid": training.recommended,
+    "folds-together": together.run,
     **{f"train-{model}": partial(training.run, model=model) for model in training.PEERS},
 }
 

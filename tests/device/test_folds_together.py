@@ -15,16 +15,15 @@ from tests.standin import on_standin
 from tests.support import quick
 
 
-@pytest.mark.parametrize(("name", "gain"), [("hybrid", 6), ("tcn", 4), ("fcn", 4), ("lstm", 3)])
+@pytest.mark.parametrize(("name", "gain"), [("hybrid", 6), ("tcn", 4), ("fcn", 4), ("lstm", 4)])
 @on_standin
 def test_eight_folds_share_their_launches_and_a_step_never_waits(
     name, gain, world, daily_towers, tmp_path, monkeypatch
 ):
-    given = quick(name, dropout=0)
+    given = quick(name, dropout=0, **({"piece_steps": 120} if name == "lstm" else {}))  # a step without a spin-up
     corpus = read_corpus(world.towers if name == "hybrid" else daily_towers, given)
     alone, waits_alone = cost_of_a_step(corpus, given["model"], 1, tmp_path, monkeypatch)
     together, waits_together = cost_of_a_step(corpus, given["model"], 8, tmp_path, monkeypatch)
-    print(name, alone, together)
     assert waits_alone == waits_together == 0
     assert 8 * alone >= gain * together
 

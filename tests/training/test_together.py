@@ -1,17 +1,21 @@
 """Fits that train together end as they would alone, whatever happens to the others."""
 
 import math
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from fluxnets.errors import Diverged, UserError
+from fluxnets.models.neural.network_fit import CHECKPOINT
 from fluxnets.runtime.tasks import parse_task_numbers
 from tests.models.support import read_corpus
 from tests.support import quick
 from tests.training.lockstep import begin_fold, train_together
 
+LIGHTNINGS_CHECKPOINT = Path(__file__).parents[1] / "released" / "lstm.ckpt"
 SHORT = {"max_steps": 6, "validate_every": 2, "learning_rate": 0.003}
 # The first three share each pass, though they stop at different steps. The last is wider, and only shares the process.
 TRIALS = [
@@ -77,6 +81,20 @@ def test_a_fit_that_fails_or_diverges_spares_the_others_and_each_resumes_where_i
         resumed[1].finish()
     for fold in (0, 2, 3):
         assert_same_fit(resumed[fold], *train_together([begin_fold(corpus, model, fold, tmp_path / "alone")]))
+
+
+def test_a_checkpoint_that_lightning_wrote_resumes(daily_towers, tmp_path):
+    """Released runs hold such checkpoints. This one is of the same model, after four of its six steps."""
+    given = quick("lstm", **SHORT | {"piece_steps": 120})
+    (tmp_path / "0").mkdir()
+    written = torch.load(shutil.copy(LIGHTNINGS_CHECKPOINT, tmp_path / "0" / CHECKPOINT))
+    fit = begin_fold(read_corpus(daily_towers, given), given["model"], 0, tmp_path)
+    torch.testing.assert_close(fit.network.state_dict(prefix="network."), written["state_dict"])
+    torch.testing.assert_close(fit.carried, written["carried"])
+    train_together([fit])
+    fit.finish()
+    assert fit.history[:-1] == written["history"]
+    assert [moments["step"] for moments in fit.moments] == [6] * len(fit.weights)
 
 
 def test_several_tasks_are_named_by_spans():
