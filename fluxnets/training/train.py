@@ -252,9 +252,9 @@ def _do_stage_by_stage(
                 on_cores.append(TaskGroup(unread, {number: (task, setup)}, devices[setup.name]))
             else:
                 on_cards[number], cards = (task, setup), devices[setup.name]
-        count, causes = len(on_cores) + len(on_cards), {}
-        if count:
-            log.info("Stage %s: %d to do", stage, count)
+        if on_cores or on_cards:
+            log.info("Stage %s: %d to do", stage, len(on_cores) + len(on_cards))
+        causes: dict[int, str] = {}
         if on_cores:
             causes |= _attempt_groups(on_cores, workers, f"Stage {stage}")
         if on_cards:

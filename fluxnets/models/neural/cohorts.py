@@ -108,15 +108,15 @@ class _OutsideVmap(torch.autograd.Function):
     """Under vmap, `apply(work, *tensors)` calls `work` once, on `(fit, ...)` tensors. It must return such tensors."""
 
     @staticmethod
-    def setup_context(*_: Any) -> None:  # type: ignore[override]
+    def setup_context(*_: Any) -> None:
         """Nothing is kept: autograd follows the operations of `work` itself."""
 
     @staticmethod
-    def forward(work: Callable, *tensors: Tensor) -> Any:  # type: ignore[override]
+    def forward(work: Callable, *tensors: Tensor) -> Any:
         raise RuntimeError("This is only for use under vmap.")
 
     @staticmethod
-    def vmap(info: Any, axes: tuple, work: Callable, *tensors: Tensor) -> tuple[Any, int]:  # type: ignore[override]
+    def vmap(info: Any, axes: tuple, work: Callable, *tensors: Tensor) -> tuple[Any, int]:
         whole = [
             tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
             for tensor, axis in zip(tensors, axes[1:], strict=True)

@@ -56,7 +56,8 @@ def _batches_made_ahead(fits: Sequence[NetworkFit], steps: int) -> Iterator[list
         def begin(ahead: int) -> dict[NetworkFit, Future]:
             return {fit: threads[fit].submit(_make_batch, fit, first_steps[fit] + ahead) for fit in fits}
 
-        making, last_batches = begin(0), []
+        making = begin(0)
+        last_batches: list[CohortBatch] = []
         last_copies: list[Future] = []
         for ahead in range(steps):
             cohorts: dict[tuple, dict[NetworkFit, Parts]] = defaultdict(dict)

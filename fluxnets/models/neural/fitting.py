@@ -59,7 +59,7 @@ class TrainingModule(lightning.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """AdamW treats each weight on its own, and counts its steps, so one can serve all fits."""
-        alike = defaultdict(list)
+        alike: dict[tuple[float, float], list[torch.nn.Parameter]] = defaultdict(list)
         for fit in self.fits:
             alike[fit.settings.learning_rate, fit.settings.weight_decay] += fit.weights
         groups = [{"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in alike.items()]
@@ -71,7 +71,7 @@ class TrainingModule(lightning.LightningModule):
     def train_dataloader(self) -> "_EpochBatches":
         return _EpochBatches(self.fits)
 
-    def transfer_batch_to_device(self, batch: list[CohortBatch], *_: Any) -> list[CohortBatch]:  # type: ignore[override]
+    def transfer_batch_to_device(self, batch: list[CohortBatch], *_: Any) -> list[CohortBatch]:
         return [of_cohort.uploaded() for of_cohort in batch]
 
     def training_step(self, batch: list[CohortBatch]) -> None:
@@ -116,15 +116,14 @@ class _EpochBatches:
 @torch.no_grad()
 def _move_averages(fits: Sequence[NetworkFit]) -> None:
     """Move each fit's averaged weights towards its latest. Buffers are copied."""
-    averaged, latest, shares, buffers, sources = [], [], [], [], []
+    averaged, latest, shares = [], [], []
     for fit in fits:
         averaged += fit.averaged_weights
         latest += fit.weights
         # Early on the average is shorter, so that the random start does not linger in it.
         shares += [1 / min(fit.settings.average_steps, 1 + fit.step / 4)] * len(fit.weights)
-        buffers += fit.average.buffers()
-        sources += fit.network.buffers()
+    buffers = [buffer for fit in fits for buffer in fit.average.buffers()]
     if averaged:
         torch._foreach_lerp_(averaged, latest, shares)
     if buffers:
-        torch._foreach_copy_(buffers, sources)
+        torch._foreach_copy_(buffers, [buffer for fit in fits for buffer in fit.network.buffers()])
