@@ -83,9 +83,6 @@ class Aggregator:
         # The sums and counts of a period that the last block left unfinished.
         self._unfinished: tuple[BackendArray, BackendArray] | None = None
 
-    def add(self, y: BackendArray, valid: BackendArray, first: int, *, is_last: bool) -> GroupMeans:
-        return aggregate({self: y}, valid, first, is_last=is_last)[self]
-
     def add_up(self, y: BackendArray, valid: BackendArray, first: int, *, is_last: bool) -> PeriodSums:
         """Take in the next block, as `aggregate` describes it, and give the periods that it completes."""
         slots = self.group.slots

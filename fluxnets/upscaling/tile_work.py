@@ -27,7 +27,7 @@ from fluxnets.runs.folder import Run
 from fluxnets.runs.trust import Trust
 from fluxnets.runtime.contents import Checksum, measure
 from fluxnets.timeaxis import Step
-from fluxnets.upscaling.aggregation import PRODUCT_GROUPS, Aggregator, GroupMeans
+from fluxnets.upscaling.aggregation import PRODUCT_GROUPS, Aggregator, aggregate
 from fluxnets.upscaling.diagnostics import TileDiagnostics
 from fluxnets.upscaling.drivers import CellClimate, block_length
 from fluxnets.upscaling.extending.checkpoint import CannotGoOn, Checkpoint, TileCheckpoints
@@ -251,11 +251,14 @@ class _TileOutput:
     def add(self, block: PredictedBlock, background: BackgroundWork, *, is_last: bool) -> None:
         """Take in the next `block` of predictions, and have the periods that it completes written."""
         self.diagnostics.add(block.y, block.valid, block.first)
-        means = {group: group.aggregate(block, is_last) for group in self.groups.values()}
+        series = {group.fluxes: block.y for group in self.groups.values()}
+        if block.water is not None:
+            series |= {group.water: block.water[None] for group in self.groups.values()}
+        means = aggregate(series, block.valid, block.first, is_last=is_last)
 
         def write() -> None:
-            for group, (fluxes, water) in means.items():
-                group.writer.add(fluxes, water)
+            for group in self.groups.values():
+                group.writer.add(means[group.fluxes], means.get(group.water))
 
         self._wait_for_writing()
         self._writing = background.write(write)
@@ -286,13 +289,6 @@ class _GroupOutput:
         self.fluxes = Aggregator(PRODUCT_GROUPS[group], product.step, cells, backend)
         self.water = Aggregator(PRODUCT_GROUPS[group], product.step, cells, backend)
         self.writer = TileWriter(product.folder.writable_arrays(group), product.layout, group, tile, cells.land)
-
-    def aggregate(self, block: PredictedBlock, is_last: bool) -> tuple[GroupMeans, GroupMeans | None]:
-        """The means of the fluxes, and of any water terms, for the periods that a block completes."""
-        fluxes = self.fluxes.add(block.y, block.valid, block.first, is_last=is_last)
-        if block.water is None:
-            return fluxes, None
-        return fluxes, self.water.add(block.water[None], block.valid, block.first, is_last=is_last)
 
 
 def can_use_gpu(members: Members) -> bool:
