@@ -1,6 +1,7 @@
 """Whole jobs on a GPU against the CPU. Where there is no card the stand-in plays it, so these tests run everywhere."""
 
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,12 @@ import pytest
 import torch
 
 import fluxnets
+from fluxnets.grids.store import ForcingStore
 from fluxnets.models.bundle import Bundle
 from fluxnets.models.neural.estimators import FCN
 from fluxnets.runtime import storage
-from tests.device.jobs import JOBS, SHORT_FIT, make_job
+from fluxnets.upscaling.diagnostics import TileDiagnostics
+from tests.device.jobs import JOBS, SHORT_FIT, make_job, write_gappy_days
 from tests.device.support import fuse_stores, teach_lightning
 from tests.standin import on_standin
 from tests.support import NETWORKS, quick, read, upscale
@@ -34,6 +37,11 @@ def equip_standin(monkeypatch):
     if not HAS_CARD:
         teach_lightning(monkeypatch)
         fuse_stores(monkeypatch)
+
+
+def assert_products_agree(actual, expected, tolerance):
+    for name, values in read(expected, "monthly").data_vars.items():
+        np.testing.assert_allclose(read(actual, "monthly")[name], values, rtol=1e-5, atol=tolerance, err_msg=name)
 
 
 def fit_first_fold(settings, towers, run, device):
@@ -103,9 +111,21 @@ def test_a_product_agrees_with_the_cpu(name, trained, daily_towers, once, tmp_pa
     equip_standin(monkeypatch)
     run, forcing, options = make_job(name, trained, daily_towers, once)
     cpu, gpu = (upscale(run, forcing, tmp_path / f"{each}.zarr", device=each, **options) for each in ("cpu", "cuda"))
-    tolerance = 1e-2 if HAS_CARD and name in WITH_LSTM else 1e-3
-    for array, expected in read(cpu, "monthly").data_vars.items():
-        np.testing.assert_allclose(read(gpu, "monthly")[array], expected, rtol=1e-5, atol=tolerance, err_msg=array)
+    assert_products_agree(gpu, cpu, 1e-2 if HAS_CARD and name in WITH_LSTM else 1e-3)
+
+
+@on_gpu
+def test_a_product_goes_on_from_the_state_that_the_gpu_saved(trained, tmp_path, monkeypatch):
+    equip_standin(monkeypatch)
+    monkeypatch.setattr(ForcingStore, "grew_from", lambda *_: True)  # these are written whole, so have no history
+    shorter, longer = (write_gappy_days(tmp_path / f"{days}.zarr", days) for days in (600, 760))
+    product = upscale(trained("hybrid"), shorter, tmp_path / "gpu.zarr", device="cuda")
+    with mock.patch.object(
+        TileDiagnostics, "go_on_from", autospec=True, side_effect=TileDiagnostics.go_on_from
+    ) as went_on:
+        upscale(trained("hybrid"), longer, product, device="cuda")
+    assert went_on.called
+    assert_products_agree(product, upscale(trained("hybrid"), longer, tmp_path / "cpu.zarr"), 1e-3)
 
 
 @pytest.mark.skipif(not HAS_CARD, reason="no GPU")

@@ -22,24 +22,27 @@ def make_job(name, trained, daily_towers, once):
         run = once(name, lambda folder: fluxnets.train(_RUNS_ON_DAYS[name], towers=daily_towers, run=folder / "run"))
     else:
         run = trained(name.removesuffix("-on-days"))
-    write = _write_hours if name in NETWORKS else _write_days
-    forcing = once(f"gappy{write.__name__}", lambda folder: write(folder / "forcing.zarr"))
+    write = write_gappy_hours if name in NETWORKS else write_gappy_days
+    forcing = once(write.__name__, lambda folder: write(folder / "forcing.zarr"))
     return run, forcing, {"cold_start": True, "water_balance": name.startswith(("hybrid", "balanced"))}
 
 
-def _write_hours(path):
+def write_gappy_hours(path):
     weather, evi = _gappy_drivers(24 * 59, 59)
     return write_forcing(path, "2017-01-01", _LAT, _LON, weather, np.full((2, 3), 10), {"EVI": evi})
 
 
-def _write_days(path):
-    weather, evi = _gappy_drivers(151, 151)
+def write_gappy_days(path, days=151):
+    """A longer forcing begins with the shorter one."""
+    weather, evi = _gappy_drivers(days, days)
     return write_days(path, _LAT, _LON, {**weather, "EVI": evi}, igbp=np.full((2, 3), 10))
 
 
 def _gappy_drivers(steps, days):
-    rng, highest = np.random.default_rng(0), {"TA": 30, "VPD": 20, "SW_IN": 500, "P": 0.5}
-    weather = {name: rng.uniform(0, high, (steps, 2, 3)) for name, high in highest.items()}
-    evi = rng.uniform(0.1, 0.6, (days, 2, 3))
+    def noise(highest, length):
+        return np.random.default_rng(int(10 * highest)).uniform(0, highest, (length, 2, 3))
+
+    weather = {name: noise(highest, steps) for name, highest in {"TA": 30, "VPD": 20, "SW_IN": 500, "P": 0.5}.items()}
+    evi = noise(0.6, days)
     weather["TA"][5::50, 0, 0] = weather["VPD"][70:80, 1, 1] = evi[3::7] = np.nan
     return weather, evi
