@@ -179,7 +179,7 @@ def _perform(operation, args, kwargs):
 def _count_copy(source, to_device, non_blocking=False):
     """Only an upload from pinned memory, in one piece and `non_blocking`, goes without a wait."""
     if not isinstance(source, torch.Tensor) or _is_on_device(source) == to_device:
-        _launch("copy")
+        count_launch("copy")
         return
     for counts in _open_counts:
         counts.uploads += to_device
@@ -211,10 +211,11 @@ def _count_computation(operation, args, tensors):
     if torch.Tag.nondeterministic_seeded in operation.tags:
         torch.rand(1)  # a card has a generator of its own, whose numbers are not the CPU's
     if not (operation.is_view or kind is aten._unsafe_view or kind in _ALLOCATING):
-        _launch(kind.__name__)
+        count_launch(kind.__name__)
 
 
-def _launch(name):
+def count_launch(name):
+    """Count one kernel, by its `name`."""
     for counts in _open_counts:
         counts.operations[name] += 1
 
@@ -289,7 +290,7 @@ class _CudnnLstm(torch.autograd.Function):
         *_, context.is_training, _, batch_first = options
         if not 0 < x.shape[batch_first] <= _MOST_LSTM_STEPS:
             raise RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED")
-        _launch("lstm")
+        count_launch("lstm")
         with _disable_current_modes(), torch.set_grad_enabled(needs_gradients):
             context.inputs = inputs = [tensor.held.detach().requires_grad_(needs_gradients) for tensor in tensors]
             context.outputs = torch.lstm(inputs[0], inputs[1:3], inputs[3:], *options)
@@ -299,7 +300,7 @@ class _CudnnLstm(torch.autograd.Function):
     def backward(context, *gradients):
         if not context.is_training:
             raise RuntimeError("cudnn RNN backward can only be called in training mode")
-        _launch("lstm_backward")
+        count_launch("lstm_backward")
         with _disable_current_modes():
             of_inputs = torch.autograd.grad(context.outputs, context.inputs, [each.held for each in gradients])
             return None, None, *map(DeviceTensor, of_inputs)

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from fluxnets.models import water
 from fluxnets.models.kernels import backend
 from fluxnets.upscaling.diagnostics import TileDiagnostics
-from tests.standin import DEVICE, DeviceTensor, counting
+from tests.standin import DEVICE, DeviceTensor, count_launch, counting
 from tests.support import upscale
 
 
@@ -37,6 +37,7 @@ def fuse_stores(monkeypatch):
 
     def draw(demand, rain, celsius, hours, stores, with_terms):
         assert all(isinstance(each, DeviceTensor) for each in (demand, rain, celsius)), "the kernel reads the device"
+        count_launch("stores")
         *series, before = map(_Unseen.apply, (demand, rain, celsius, stores.to(DEVICE)))
         evaporation, after, terms = backend.BACKENDS["cpu"][water.draw_from_stores](*series, hours, before, with_terms)
         return water.WaterBudget(_Unseen.apply(evaporation), _Unseen.apply(after), [*map(_Unseen.apply, terms)])
