@@ -70,7 +70,7 @@ def instantaneous_features(
 def _time_and_place(spec: FeatureSpec, places: Places, first: int, stop: int, backend: ArrayBackend) -> _Columns:
     """Those of a model's features that need no driver."""
     utc_hours = timeaxis.to_hours(timeaxis.edges(first - 1, stop, spec.step)) - places.utc_offset
-    columns = {}
+    columns: _Columns = {}
     if {"lat", "lon"} & set(spec.names):
         columns |= {"lat": backend.constant(places.lat), "lon": backend.constant((places.lon + 180) % 360 - 180)}
     if set(SUN_FEATURES) & set(spec.names):
