@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import nn
 
-from fluxnets.models.kernels.cpu import feedforward, hybrid, recurrent, stores
+from fluxnets.models.kernels.cpu import convolution, feedforward, hybrid, recurrent, stores
 from fluxnets.models.neural.hybrid.inputs import DayInputs, by_name
 from fluxnets.models.neural.hybrid.stacked import StackedDayNetwork, StackedHourNetwork
 from fluxnets.models.neural.modules import FCNModule, LSTMCore, LSTMModule, TCNModule
@@ -37,7 +37,7 @@ def _lstm_kernel(name: str) -> CheckedKernel:
 BACKENDS: dict[str, dict[Any, Any]] = {
     "cpu": {
         FCNModule: feedforward.run_fcn,
-        TCNModule: feedforward.run_tcn,
+        TCNModule: convolution.run_tcn,
         MultiscaleModule: feedforward.run_multiscale,
         LSTMModule: recurrent.run_lstm,
         LSTMCore: recurrent.run_lstm_core,

@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
-from fluxnets.models.kernels.cpu import feedforward, recurrent
+from fluxnets.models.kernels.cpu import convolution, feedforward, matmul, recurrent
 from fluxnets.models.neural.modules import FCNModule, LSTMModule, TCNModule
 
 LSTMS = [(5, 64, 1, 1, 70), (30, 21, 3, 1, 13), (5, 32, 1, 50, 48), (1, 1, 2, 1, 1)]
@@ -40,12 +41,18 @@ def test_the_lstm_s_gradients(features, width, layers, gain, places):
         torch.testing.assert_close(ours, theirs, atol=3e-5 * float(theirs.abs().max()), rtol=0)
 
 
+def test_the_sigmoid():
+    x = np.concatenate([np.linspace(-40, 40, 4001), [-np.inf, -1e30, 1e30, np.inf, np.nan]]).astype(np.float32)
+    expected = torch.sigmoid(torch.tensor(x).double() / matmul.TO_BASE_2)
+    np.testing.assert_allclose(list(map(matmul.sigmoid_base_2, x)), expected, atol=2e-7, rtol=0)
+
+
 def neighbours(steps, places, features):
     """Places so alike that a ReLU shuts many units for all of them."""
     return torch.randn(steps, 1, features) + 0.02 * torch.randn(steps, places, features)
 
 
-@pytest.mark.parametrize(("features", "targets", "width", "layers"), [(5, 2, 48, 3), (40, 9, 7, 1), (1, 1, 1, 2)])
+@pytest.mark.parametrize(("features", "targets", "width", "layers"), [(5, 2, 70, 3), (40, 9, 7, 1), (1, 1, 1, 2)])
 @pytest.mark.parametrize("make", [torch.randn, neighbours])
 def test_the_fcn(features, targets, width, layers, make):
     module, x = FCNModule(features, targets, width, layers, 0.0).eval(), make(31, 71, features)
@@ -56,16 +63,19 @@ def test_the_fcn(features, targets, width, layers, make):
 
 
 @pytest.mark.parametrize(
-    ("features", "targets", "width", "kernel", "blocks"), [(5, 2, 32, 4, 5), (40, 9, 7, 2, 1), (3, 1, 10, 16, 2)]
+    ("features", "targets", "width", "kernel", "blocks"),
+    [(5, 2, 32, 4, 5), (40, 9, 7, 2, 1), (3, 1, 10, 16, 2), (3, 1, 5, 7, 2)],
 )
 @pytest.mark.parametrize("make", [torch.randn, neighbours])
 def test_the_tcn(features, targets, width, kernel, blocks, make):
     module, x = TCNModule(features, targets, width, kernel, blocks, 0.0).eval(), make(250, 53, features)
     expected = module(x)[0].detach()
     with torch.no_grad():
-        first, state = feedforward.run_tcn(module, x[:77])
+        first, state = convolution.run_tcn(module, x[:76])
+        single, state = convolution.run_tcn(module, x[76:77], state)
         for _ in range(2):  # a state can be used again
-            torch.testing.assert_close(torch.cat([first, feedforward.run_tcn(module, x[77:], state)[0]]), expected)
+            rest = convolution.run_tcn(module, x[77:], state)[0]
+            torch.testing.assert_close(torch.cat([first, single, rest]), expected)
 
 
 @pytest.mark.parametrize(("kernel", "blocks", "every"), [(4, 5, 4), (4, 5, 1), (2, 1, 4), (3, 2, 8), (5, 3, 2)])

@@ -1,12 +1,13 @@
 """What the CPU kernels are built from: buffers, packed weights, and a matrix product that stays in vector registers.
 
-A matrix library would be called once for each layer and step, and would copy its operands each time. numba's own
-vectoriser does not keep a tile of sums in registers, so that loop is spelt out in LLVM's portable vector operations.
+A matrix library would be called once for each layer and step, and would copy its operands each time. Here the places
+lie along the vectors, so that a unit which is zero at all of them can be skipped.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
-import llvmlite.binding
 import numba
 import numpy as np
 import torch
@@ -16,18 +17,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
+from fluxnets.models.kernels.cpu.vectors import VECTOR_WIDTH, VectorCode
 from fluxnets.runtime.jit import compiled
 
-
-def _has_avx512() -> bool:
-    """Whether numba compiles for AVX-512. Its cache is keyed by the same features, which a user may have set."""
-    chosen = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    return llvmlite.binding.get_host_cpu_features().get("avx512f", False) if chosen is None else "+avx512f" in chosen
-
-
-_VECTOR_WIDTH = 16 if _has_avx512() else 8
 _TILE_VECTORS = 3
-TILE_OUTPUTS, LANES = 4, _TILE_VECTORS * _VECTOR_WIDTH
+TILE_OUTPUTS, LANES = 4, _TILE_VECTORS * VECTOR_WIDTH
 """A tile has this many outputs, each at this many columns: twelve of the sixteen registers of AVX2."""
 RELU: Any = np.float32(0)
 LINEAR: Any = np.float32(-np.inf)
@@ -36,6 +30,12 @@ FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
 kernel = compiled(fastmath=FAST_MATH, error_model="numpy")
 _intrinsic: Any = intrinsic  # its functions are called without their first argument
 _BUFFER = numba.float32[::1]
+_PRODUCT = (numba.float32[:, :, ::1], numba.intp, _BUFFER, numba.intp, numba.intp[:, ::1], numba.intp)  # of `_sum_tile`
+_FLAGS = 64  # that fit in an integer
+TO_BASE_2 = -1 / math.log(2)
+"""The sigmoid of x is `sigmoid_base_2(TO_BASE_2 * x)`. The factor belongs in the weights."""
+_GREATEST_EXPONENT: Any = np.float32(30)  # a gate shut further would give numbers so small as to be slow
+_ROUNDER = np.float32(1.5 * 2**23 + 127)  # adding it leaves a whole number in the last bits, with float32's bias
 
 
 def as_array(x: torch.Tensor) -> ndarray:
@@ -44,14 +44,16 @@ def as_array(x: torch.Tensor) -> ndarray:
 
 
 def pack(weight: torch.Tensor, bias: torch.Tensor) -> ndarray:
-    """A layer as `dense` takes it, from `weight` `(output, input)` and `bias` `(output,)`.
+    """Layers as `dense` takes them, from `weight` `(..., output, input)` and `bias` `(..., output)`.
 
     Returns:
-        `(tile, 1 + input, TILE_OUTPUTS)`, the bias first. Zeros fill up the last tile.
+        `(..., tile, 1 + input, TILE_OUTPUTS)`, the bias first. Zeros fill up the last tile.
     """
-    rows = np.zeros((len(weight) + -len(weight) % TILE_OUTPUTS, 1 + weight.shape[1]), np.float32)
-    rows[: len(weight), 0], rows[: len(weight), 1:] = as_array(bias), as_array(weight)
-    return np.ascontiguousarray(rearrange(rows, "(tile output) input -> tile input output", output=TILE_OUTPUTS))
+    *layers, outputs, inputs = weight.shape
+    rows = np.zeros((*layers, outputs + -outputs % TILE_OUTPUTS, 1 + inputs), np.float32)
+    rows[..., :outputs, 0], rows[..., :outputs, 1:] = as_array(bias), as_array(weight)
+    pattern = "... (tile output) input -> ... tile input output"
+    return np.ascontiguousarray(rearrange(rows, pattern, output=TILE_OUTPUTS))
 
 
 def pack_layer(layer: Any) -> ndarray:
@@ -107,10 +109,16 @@ def list_nonzero(x: ndarray, start: int, first_input: int, count: int, inputs: n
     Returns:
         How many entries `inputs` now has.
     """
-    for row in range(count):
-        inputs[np.uintp(listed), 0] = start + row * LANES
-        inputs[np.uintp(listed), 1] = (1 + first_input + row) * TILE_OUTPUTS
-        listed += _is_nonzero(x, start + row * LANES)
+    for top in range(0, count, _FLAGS):
+        # All are tested before any is listed, or each test would wait to learn where the last entry went.
+        flags, rows = 0, range(top, min(top + _FLAGS, count))
+        for row in rows:
+            flags |= _is_nonzero(x, start + row * LANES) << (row - top)
+        for row in rows:
+            inputs[np.uintp(listed), 0] = start + row * LANES
+            inputs[np.uintp(listed), 1] = (1 + first_input + row) * TILE_OUTPUTS
+            listed += flags & 1
+            flags >>= 1
     return listed
 
 
@@ -140,26 +148,82 @@ def sparse_dense(layer: ndarray, x: ndarray, inputs: ndarray, y: ndarray, to: in
     dense(layer, x, 0, inputs, count, y, to, LANES, floor)
 
 
+@numba.njit(inline="always")
+def modulated_dense(
+    layer: ndarray, x: ndarray, inputs: ndarray, modulation: ndarray, scales: int, shifts: int, y: ndarray
+) -> None:
+    """`relu(layer(x) * scale + shift)`, on rows of `LANES` at the start of `x` and of `y`.
+
+    `inputs` lists all inputs. The buffer `modulation` has rows for whole tiles, from `scales` and from `shifts` on.
+    """
+    for tile in range(len(layer)):
+        weights, to, count = tile * layer.shape[1] * TILE_OUTPUTS, tile * TILE_OUTPUTS * LANES, layer.shape[1] - 1
+        _modulated_tile(layer, weights, x, 0, inputs, count, y, to, modulation, scales + to, shifts + to)
+
+
+@numba.njit(fastmath={"contract"}, error_model="numpy")  # other liberties would undo the rounding
+def sigmoid_base_2(x: np.float32) -> np.float32:
+    """1 / (1 + 2^x), within 2e-7. That is the sigmoid of `x / TO_BASE_2`. A loop that calls it still vectorises."""
+    x = min(max(x, -_GREATEST_EXPONENT), _GREATEST_EXPONENT)
+    whole_in_last_bits = np.float32(x + _ROUNDER)
+    rest = x - (whole_in_last_bits - _ROUNDER)
+    power_of_whole = np.int32(whole_in_last_bits.view(np.int32) << 23).view(np.float32)
+    even, odd = np.float32(25.039107) + rest * rest, np.float32(8.677839)
+    above, below = even + odd * rest, even - odd * rest  # a minimax fit of 2^rest, as a fraction
+    return below / (below + power_of_whole * above)
+
+
+@_intrinsic
+def copy_lanes(_: Any, x: Any, start: Any, y: Any, to: Any) -> Any:
+    """Copy the row of `LANES` at `start` in the buffer `x` to `to` in the buffer `y`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        x, start, y, to = with_addresses(context, builder, signature, arguments)
+        code = VectorCode(builder)
+        code.store(code.load(builder.gep(x, [start]), _TILE_VECTORS), builder.gep(y, [to]))
+
+    return numba.void(_BUFFER, numba.intp, _BUFFER, numba.intp), build
+
+
 @_intrinsic
 def _is_nonzero(_: Any, x: Any, start: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        x, start = _unwrap(context, builder, signature, arguments)
-        row_type, bits_type = ir.VectorType(ir.FloatType(), LANES), ir.IntType(LANES)
-        row = builder.load(builder.bitcast(builder.gep(x, [start]), row_type.as_pointer()), align=4)
-        nonzero = builder.fcmp_unordered("!=", row, row_type(None))
-        return builder.icmp_unsigned("!=", builder.bitcast(nonzero, bits_type), bits_type(0))
+        x, start = with_addresses(context, builder, signature, arguments)
+        code = VectorCode(builder)
+        return code.any_nonzero(code.load(builder.gep(x, [start]), _TILE_VECTORS))
 
     return numba.boolean(_BUFFER, numba.intp), build
 
 
 @_intrinsic
 def _tile(_, layer, first, x, start, inputs, count, y, to, stride, floor):  # type: ignore[no-untyped-def]
-    index, layer = numba.intp, numba.float32[:, :, ::1]
-    types = (layer, index, _BUFFER, index, index[:, ::1], index, _BUFFER, index, index, numba.float32)
-    return numba.void(*types), _build_tile
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        *product, y, to, stride, floor = with_addresses(context, builder, signature, arguments)
+        code = VectorCode(builder)
+        for output, totals in enumerate(_sum_tile(code, *product)):
+            row = builder.add(to, builder.mul(stride, stride.type(output)))
+            code.store([code.at_least(total, floor) for total in totals], builder.gep(y, [row]))
+
+    return numba.void(*_PRODUCT, _BUFFER, numba.intp, numba.intp, numba.float32), build
 
 
-def _unwrap(context: Any, builder: Any, signature: Any, arguments: Any) -> list:
+@_intrinsic
+def _modulated_tile(_, layer, first, x, start, inputs, count, y, to, modulation, scales, shifts):  # type: ignore[no-untyped-def]
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        *product, y, to, modulation, scales, shifts = with_addresses(context, builder, signature, arguments)
+        code = VectorCode(builder)
+        for output, totals in enumerate(_sum_tile(code, *product)):
+            row = [to.type(output * LANES)]
+            scale, shift = (
+                code.load(builder.gep(builder.gep(modulation, [at]), row), _TILE_VECTORS) for at in (scales, shifts)
+            )
+            values = [code.at_least(value, ir.FloatType()(0)) for value in map(code.multiply_add, totals, scale, shift)]
+            code.store(values, builder.gep(builder.gep(y, [to]), row))
+
+    return numba.void(*_PRODUCT, _BUFFER, numba.intp, _BUFFER, numba.intp, numba.intp), build
+
+
+def with_addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list:
     """The arguments, with each array as the address of its data."""
     return [
         context.make_array(kind)(context, builder, value).data if isinstance(kind, numba.types.Array) else value
@@ -167,34 +231,19 @@ def _unwrap(context: Any, builder: Any, signature: Any, arguments: Any) -> list:
     ]
 
 
-def _build_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    """Emit one tile of `dense`: start from the biases, add each input times its weights, and store above the floor."""
-    layer, first, x, start, inputs, count, y, to, stride, floor = _unwrap(context, builder, signature, arguments)
-    layer, x, y = builder.gep(layer, [first]), builder.gep(x, [start]), builder.gep(y, [to])
-    vector, index = ir.VectorType(ir.FloatType(), _VECTOR_WIDTH), first.type
-    function_type = ir.FunctionType(vector, [vector] * 3)
-    multiply_add = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.fmuladd.v{_VECTOR_WIDTH}f32")
+def _sum_tile(code: VectorCode, layer: Any, first: Any, x: Any, start: Any, inputs: Any, count: Any) -> list[list]:
+    """Emit one tile of `dense`: the biases, plus each input times its weights. Gives a row for each output."""
+    builder, index = code.builder, first.type
+    layer, x = builder.gep(layer, [first]), builder.gep(x, [start])
 
-    def broadcast(value: Any) -> Any:
-        in_first_lane = builder.insert_element(vector(None), value, index(0))
-        return builder.shuffle_vector(in_first_lane, in_first_lane, ir.VectorType(ir.IntType(32), _VECTOR_WIDTH)(None))
+    def for_each_output(weights: Any) -> Iterator:
+        return (code.broadcast(builder.load(builder.gep(weights, [index(n)]))) for n in range(TILE_OUTPUTS))
 
-    def addresses(array: Any, offset: Any, element: Any, length: int) -> list:
-        begin = builder.bitcast(builder.gep(array, [offset]), element.as_pointer())
-        return [builder.gep(begin, [index(n)]) for n in range(length)]
-
-    biases = [broadcast(builder.load(address)) for address in addresses(layer, index(0), ir.FloatType(), TILE_OUTPUTS)]
-    sums = [[cgutils.alloca_once_value(builder, bias) for _ in range(_TILE_VECTORS)] for bias in biases]
+    sums = code.new_sums([[bias] * _TILE_VECTORS for bias in for_each_output(layer)])
     with cgutils.for_range(builder, count) as loop:
-        row, weights = map(builder.load, addresses(inputs, builder.mul(loop.index, index(2)), index, 2))
-        columns = [builder.load(address, align=4) for address in addresses(x, row, vector, _TILE_VECTORS)]
-        for totals, address in zip(sums, addresses(layer, weights, ir.FloatType(), TILE_OUTPUTS), strict=True):
-            weight = broadcast(builder.load(address))
-            for total, values in zip(totals, columns, strict=True):
-                builder.store(builder.call(multiply_add, [weight, values, builder.load(total)]), total)
-    least = broadcast(floor)
-    for output, totals in enumerate(sums):
-        destinations = addresses(y, builder.mul(stride, index(output)), vector, _TILE_VECTORS)
-        for total, address in zip(totals, destinations, strict=True):
-            value = builder.load(total)
-            builder.store(builder.select(builder.fcmp_ordered("<", value, least), least, value), address, align=4)
+        entry = builder.gep(inputs, [builder.mul(loop.index, index(2))])
+        row, weights = builder.load(entry), builder.load(builder.gep(entry, [index(1)]))
+        columns = code.load(builder.gep(x, [row]), _TILE_VECTORS)
+        for totals, weight in zip(sums, for_each_output(builder.gep(layer, [weights])), strict=True):
+            code.add_products(totals, [weight] * _TILE_VECTORS, columns)
+    return [list(map(builder.load, totals)) for totals in sums]
