@@ -51,6 +51,9 @@ BACKENDS: dict[str, dict[Any, Any]] = {
     "cuda": {
         StackedLSTM: _lstm_kernel("run_lstm"),
         StackedLSTMCore: _lstm_kernel("run_lstm_core"),
+        StackedHourNetwork: CheckedKernel(
+            operator.call, f"{_GPU}.hybrid:run_hours", variant=lambda hours, *_: hours.sizes
+        ),
         draw_from_stores: CheckedKernel(draw_from_stores, f"{_GPU}.stores:draw_from_stores"),
     },
 }

@@ -41,12 +41,11 @@ class DayHistory(NamedTuple):
 class _HourBlock(NamedTuple):
     """What the hourly networks are given for one block."""
 
-    inputs: ndarray  # (input, time, place)
-    most_share: ndarray  # (time, place): the most that a step may evaporate, over its day's mean
+    inputs: ndarray  # (input × time × place,)
     daily: ndarray  # (member × output, day × place), each member's steering last
     passed: ndarray  # (place,), as in `SolarDays`
     steps_per_day: int
-    evaporates: ndarray  # (target,)
+    steps: int
 
 
 def by_name(x: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
@@ -105,7 +104,7 @@ def _average(x: ndarray, sources: ndarray, shares: ndarray, first: int, means: n
 
 
 @kernel
-def _drain(potential: ndarray, rain: ndarray, capacities: ndarray, hours: float, deficits: ndarray, x: ndarray) -> None:
+def _drain(potential: ndarray, rain: ndarray, capacities: ndarray, hours: Any, deficits: ndarray, x: ndarray) -> None:
     """Move the `deficits` `(bucket, place)` on, and write them into `x` `(bucket, day, place)`."""
     for bucket, capacity in enumerate(capacities):
         deficit, series = deficits[bucket], x[bucket]
@@ -133,108 +132,123 @@ def _packed(network: StackedHybridLayers, count: int) -> PackedLayers:
     return PackedLayers(pack(network.first), pack(network.second), pack(network.head, count))
 
 
+@numba.njit(inline="always")
+def _copy(x: ndarray, start: int, y: ndarray, to: int, count: int) -> None:
+    """Copy `count` values, at most `LANES`, between two flat arrays."""
+    if count == LANES:
+        matmul.copy_lanes(x, start, y, to)
+    else:
+        for i in range(np.uintp(count)):
+            y[np.uintp(to) + i] = x[np.uintp(start) + i]
+
+
 def run_days(network: StackedDayNetwork, inputs: Tensor, count: int) -> Tensor:
     """As `StackedDayNetwork.forward`."""
-    layers, x = _packed(network, count), rearrange(inputs, "day place input -> input (day place)")
-    y = torch.empty(len(layers.first), count, x.shape[1])
-    _days(as_array(x), layers, y.numpy())
-    return y.unflatten(-1, inputs.shape[:2])
+    layers = _packed(network, count)
+    y = torch.empty(len(layers.first), count, *inputs.shape[1:])
+    _days(as_array(inputs).ravel(), layers, count, y.numpy().ravel())
+    return y
 
 
 @kernel
-def _days(x: ndarray, layers: PackedLayers, y: ndarray) -> None:
-    """From `x` `(input, column)` to `y` `(member, output, column)`."""
-    count, columns = x.shape
-    rows = max(count, layers.first.shape[1] * TILE_OUTPUTS, layers.head.shape[1] * TILE_OUTPUTS)
+def _days(x: ndarray, layers: PackedLayers, outputs: int, y: ndarray) -> None:
+    """From `x` `(input × column,)` to `y` `(member × output × column,)`."""
+    (first, second, head), count = layers, layers.first.shape[2] - 1
+    columns, rows = len(x) // count, max(count, first.shape[1] * TILE_OUTPUTS, head.shape[1] * TILE_OUTPUTS)
     tile, hidden, spare = new_buffer(count * LANES), new_buffer(rows * LANES), new_buffer(rows * LANES)
     all_inputs, nonzero_inputs = matmul.list_inputs(rows, LANES), matmul.list_inputs(rows, LANES)
     for left in range(0, columns, LANES):
-        lanes, first = np.uintp(min(LANES, columns - left)), np.uintp(left)
+        lanes = min(LANES, columns - left)
         for row in range(count):
-            for i in range(lanes):
-                tile[np.uintp(row * LANES) + i] = x[row, first + i]
-        for member in range(len(y)):
-            matmul.dense(layers.first[member], tile, 0, all_inputs, count, hidden, 0, LANES, RELU)
-            matmul.sparse_dense(layers.middle[member], hidden, nonzero_inputs, spare, 0, RELU)
-            matmul.dense(layers.head[member], spare, 0, all_inputs, layers.head.shape[2] - 1, hidden, 0, LANES, LINEAR)
-            for output in range(y.shape[1]):
-                for i in range(lanes):
-                    y[member, output, first + i] = hidden[np.uintp(output * LANES) + i]
+            _copy(x, row * columns + left, tile, row * LANES, lanes)
+        for member in range(len(first)):
+            matmul.dense(first[member], tile, 0, all_inputs, count, hidden, 0, LANES, RELU)
+            matmul.sparse_dense(second[member], hidden, nonzero_inputs, spare, 0, RELU)
+            matmul.dense(head[member], spare, 0, all_inputs, head.shape[2] - 1, hidden, 0, LANES, LINEAR)
+            for output in range(outputs):
+                _copy(hidden, output * LANES, y, (member * outputs + output) * columns + left, lanes)
 
 
 def run_hours(
     network: StackedHourNetwork, inputs: Tensor, light: Tensor, daily: Tensor, count: int, days: SolarDays
 ) -> Tensor:
     """As `StackedHourNetwork.forward`."""
-    layers, y = _packed(network, len(network.evaporates)), torch.empty(count, len(daily), *light.shape)
-    block = _HourBlock(
-        inputs=as_array(inputs),
-        most_share=as_array(MOST_SHARE * light),
-        daily=as_array(rearrange(daily, "member output day place -> (member output) (day place)")),
-        passed=as_array(days.passed),
-        steps_per_day=days.steps_per_day,
-        evaporates=np.array(network.evaporates),
-    )
-    _hours(block, layers, y.numpy())
-    return y
+    targets, members = len(network.evaporates), len(daily)
+    y, departures = (np.empty((rows, members, *light.shape), np.float32) for rows in (count, targets))
+    by_row = as_array(daily).reshape(members * daily.shape[1], -1)
+    block = _HourBlock(as_array(inputs).ravel(), by_row, as_array(days.passed), days.steps_per_day, len(light))
+    _hours(block, _packed(network, targets), y.ravel(), departures.ravel())
+    for target, is_evaporation in enumerate(network.evaporates):
+        if is_evaporation:
+            _share_out(departures[target], as_array(MOST_SHARE * light), y[target])
+        else:
+            y[target] += departures[target]
+    return torch.from_numpy(y)
 
 
 @kernel
-def _hours(block: _HourBlock, layers: PackedLayers, y: ndarray) -> None:
-    """A tile is one step of `LANES` places, or several steps of fewer. `today` has the daily outputs of its lanes."""
-    x, most_share, daily, passed, steps_per_day, evaporates = block
-    (count, steps, places), (outputs, members) = x.shape, y.shape[:2]
-    width, per_member = layers.head.shape[2] - 1, len(daily) // members * LANES
-    rows = max(count, layers.first.shape[1] * TILE_OUTPUTS, layers.head.shape[1] * TILE_OUTPUTS)
+def _hours(block: _HourBlock, layers: PackedLayers, of_day: ndarray, departures: ndarray) -> None:
+    """Fill in each step's `departures`, and the first outputs `of_day`. Both are `(output × member × time × place,)`.
+
+    A tile is one step of `LANES` places, or several steps of fewer. `today` has the daily outputs of its lanes.
+    """
+    (x, daily, passed, steps_per_day, steps), (first, second, head) = block, layers
+    members, places, count, width = len(first), len(passed), first.shape[2] - 1, head.shape[2] - 1
+    series, per_member = steps * places, len(daily) // members * LANES
+    outputs, targets = len(of_day) // (members * series), len(departures) // (members * series)
+    rows = max(count, first.shape[1] * TILE_OUTPUTS, head.shape[1] * TILE_OUTPUTS)
     tile, hidden, spare = new_buffer(count * LANES), new_buffer(rows * LANES), new_buffer(rows * LANES)
     all_inputs, nonzero_inputs = matmul.list_inputs(rows, LANES), matmul.list_inputs(rows, LANES)
-    today, held, wanted = new_buffer(len(daily) * LANES), np.full(LANES, -1), np.zeros(LANES, np.int64)
+    today = new_buffer((len(daily) + TILE_OUTPUTS) * LANES)
+    wanted, held = np.full(LANES, -1), np.full(LANES, -1)
     for left in range(0, places, LANES):
-        across, first = min(LANES, places - left), np.uintp(left)
+        across = min(LANES, places - left)
         for top in range(0, steps, LANES // across):
             down = min(LANES // across, steps - top)
             for t in range(down):
+                for row in range(count):
+                    _copy(x, row * series + (top + t) * places + left, tile, row * LANES + t * across, across)
                 for i in range(across):
                     day = np.uint32(top + t + passed[left + i]) // np.uint32(steps_per_day)
                     wanted[t * across + i] = day * places + left + i
-                for row in range(count):
-                    for i in range(np.uintp(across)):
-                        tile[np.uintp(row * LANES + t * across) + i] = x[row, top + t, first + i]
             _fetch_days(daily, wanted, held, today)
             for member in range(members):
-                matmul.dense(layers.first[member], tile, 0, all_inputs, count, hidden, 0, LANES, LINEAR)
-                shifts = np.uintp((member + 1) * per_member - width * LANES)
-                scales = shifts - np.uintp(width * LANES)
-                for i in range(np.uintp(width * LANES)):
-                    hidden[i] = max(hidden[i] * (_ONE + today[scales + i]) + today[shifts + i], _ZERO)
-                matmul.sparse_dense(layers.middle[member], hidden, nonzero_inputs, spare, 0, RELU)
-                matmul.dense(layers.head[member], spare, 0, all_inputs, width, hidden, 0, LANES, LINEAR)
+                shifts = (member + 1) * per_member - width * LANES
+                matmul.modulated_dense(first[member], tile, all_inputs, today, shifts - width * LANES, shifts, hidden)
+                matmul.sparse_dense(second[member], hidden, nonzero_inputs, spare, 0, RELU)
+                matmul.dense(head[member], spare, 0, all_inputs, width, hidden, 0, LANES, LINEAR)
                 for output in range(outputs):
                     for t in range(down):
-                        lane = np.uintp(output * LANES + t * across)
-                        of_day = lane + np.uintp(member * per_member)
-                        if output >= len(evaporates):
-                            for i in range(np.uintp(across)):
-                                y[output, member, top + t, first + i] = today[of_day + i]
-                        elif evaporates[output]:
-                            for i in range(np.uintp(across)):
-                                share = _sigmoid(hidden[lane + i]) * most_share[top + t, first + i]
-                                y[output, member, top + t, first + i] = today[of_day + i] * share
-                        else:
-                            for i in range(np.uintp(across)):
-                                y[output, member, top + t, first + i] = today[of_day + i] + hidden[lane + i]
+                        start = output * LANES + t * across
+                        to = (output * members + member) * series + (top + t) * places + left
+                        _copy(today, member * per_member + start, of_day, to, across)
+                        if output < targets:
+                            _copy(hidden, start, departures, to, across)
 
 
 @kernel
 def _fetch_days(daily: ndarray, wanted: ndarray, held: ndarray, today: ndarray) -> None:
-    """Give each lane of `today` the column of `daily` that is `wanted`, unless it is the one already `held`."""
-    for lane in range(np.uintp(LANES)):
-        if wanted[lane] != held[lane]:
-            held[lane], column = wanted[lane], np.uintp(wanted[lane])
-            for row in range(np.uintp(len(daily))):
-                today[row * np.uintp(LANES) + lane] = daily[row, column]
+    """Give each lane of `today` the column of `daily` that is `wanted`, unless that is already `held`.
+
+    Neighbours mostly begin their days together, so each run of them is copied as one.
+    """
+    start = 0
+    while start < LANES:
+        column, stop = wanted[start], start
+        while stop < LANES and held[stop] != wanted[stop] and wanted[stop] == column + stop - start:
+            held[stop], stop = wanted[stop], stop + 1
+        if stop > start:
+            for row in range(len(daily)):
+                for i in range(np.uintp(stop - start)):
+                    today[np.uintp(row * LANES + start) + i] = daily[row, np.uintp(column) + i]
+        start = max(stop, start + 1)
 
 
-@numba.njit(inline="always")
-def _sigmoid(x: np.float32) -> np.float32:
-    return _ONE / (_ONE + np.exp(-x))
+@kernel
+def _share_out(logits: ndarray, most_share: ndarray, y: ndarray) -> None:
+    """Multiply `y` `(member, time, place)` by the sigmoid of `logits`, and by `most_share` `(time, place)`."""
+    most = most_share.ravel()
+    for member in range(len(y)):
+        values, logit = y[member].ravel(), logits[member].ravel()
+        for i in range(np.uintp(len(most))):
+            values[i] *= most[i] * matmul.sigmoid_base_2(np.float32(matmul.TO_BASE_2) * logit[i])

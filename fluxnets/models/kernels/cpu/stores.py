@@ -53,7 +53,7 @@ def meet_demands(
     soil, snow = rearrange(stores.numpy(), "store (member place) -> store member place", member=len(demand))
     tape = np.empty((_TAPE_ROWS if with_terms else 0, *series), np.float32)
     sums = np.zeros((len(_SUMMED_TERMS) if with_terms else 0, *series), np.float32)
-    green = None if supplied is None else as_array(torch.as_tensor(water.greenness(columns, irrigated)).expand(series))
+    green = as_array(torch.as_tensor(water.greenness(columns, irrigated)).expand(series))
     demands, weather, evaporations = as_array(demand), (as_array(rain), as_array(celsius)), evaporation.numpy()
     for member, wanted in enumerate(demands):
         _forward(wanted, *weather, float(hours), soil[member], snow[member], evaporations[member], tape)

@@ -10,19 +10,20 @@ from torch import Tensor
 
 from fluxnets.domain.variables import REANALYSIS_SUFFIX, WATER_TERMS
 from fluxnets.features.backends.cpu import BackendArray
+from fluxnets.features.backends.transfers import memory_of
 from fluxnets.models import water
 from fluxnets.models.devices import exact_arithmetic, torch_threads
 from fluxnets.models.ensemble import Ensemble, EnsembleOutputs
 from fluxnets.models.kernels.backend import accelerated
 from fluxnets.models.neural.hybrid.inputs import DayInputs, by_name, pick_day_means, share_of_light
-from fluxnets.models.neural.hybrid.solar_days import OpenDays, find_solar_days
+from fluxnets.models.neural.hybrid.solar_days import OpenDays, SolarDays, find_solar_days
 from fluxnets.models.neural.hybrid.stacked import StackedDayNetwork, StackedHourNetwork
 from fluxnets.models.water import Columns
 from fluxnets.timeaxis import HOURS
 
 _CPU_BLOCK_PLACES = 192
-_CPU_BLOCK_ROWS = 2**16  # places times steps: few enough for the cache, and enough to make Python's part small
-_GPU_BLOCK_ROWS = 2**24  # members times places times steps. In stock torch, each takes about 500 bytes.
+_CPU_BLOCK_ROWS = 2**17  # places times steps: few enough for the cache, and enough to make Python's part small
+_GPU_BYTES_PER_ROW = 2000  # for each member. Stock torch needs a quarter, which leaves the rest of the card to others.
 
 Block = tuple[slice, slice]
 """Some steps at some places."""
@@ -50,7 +51,8 @@ class HybridEnsemble(Ensemble):
         self.model = model = members[0]
         self.y_mean = torch.stack([member.device_scaling.y_mean for member in members])
         self.y_spread = torch.stack([member.device_scaling.y_spread for member in members])
-        self.days = StackedDayNetwork([member.network.days for member in members])
+        scales = slice(model.output_count, model.output_count + model.settings.hourly_width)
+        self.days = StackedDayNetwork([member.network.days for member in members], scales)
         if model.has_hours:
             evaporates = [target in model.evaporation_units for target in range(len(model.targets))]
             self.hours = StackedHourNetwork([member.network.hours for member in members], evaporates, self.y_spread)
@@ -90,7 +92,8 @@ class HybridEnsemble(Ensemble):
         """Call `advance` with the columns and the state of each block of `x`, in sizes that suit the device."""
         device, (steps, places) = self.model.device, x.shape[:2]
         width = min(places, _CPU_BLOCK_PLACES) if device == "cpu" else places
-        length = max(1, (_CPU_BLOCK_ROWS if device == "cpu" else _GPU_BLOCK_ROWS // len(self.members)) // width)
+        rows = _CPU_BLOCK_ROWS if device == "cpu" else memory_of(device) // (_GPU_BYTES_PER_ROW * len(self.members))
+        length = max(1, rows // width)
         states = list(state or [HybridState()] * math.ceil(places / width))
         with torch.inference_mode(), exact_arithmetic(device), torch_threads(1):
             features = torch.as_tensor(x, device=device)
@@ -105,11 +108,11 @@ class HybridEnsemble(Ensemble):
         """The first `count` outputs in their units, each `(member, time, place)`, and the state after them."""
         model, device = self.model, self.model.device
         if not model.has_hours:
-            inputs, history = accelerated(DayInputs.__call__, device)(model.day_inputs, columns, state.history)
+            inputs, history = self._day_inputs(columns, state.history)
             outputs = self._in_units(accelerated(self.days, device)(inputs, count), columns) if count else ()
             return outputs, state._replace(history=history)
         days, open_days = find_solar_days(columns, model.day_spec.names, model.hour_inputs, state.open_days)
-        inputs, history = self._day_inputs(days.means, days.finished, state.history)
+        inputs, history = self._solar_day_inputs(days, state.history)
         state = state._replace(history=history, open_days=open_days)
         if not count:
             return (), state
@@ -118,16 +121,19 @@ class HybridEnsemble(Ensemble):
         hour_inputs, light = model.hour_inputs(columns, axis=0), share_of_light(columns)
         return accelerated(self.hours, device)(hour_inputs, light, daily, count, days).unbind(), state
 
-    def _day_inputs(self, days: Columns, finished: int, history: Any) -> tuple[Tensor, Any]:
-        """The inputs of all `days`, and the history after the `finished` ones. The next block has the others again."""
-        make_inputs, parts = accelerated(DayInputs.__call__, self.model.device), []
-        if finished:
-            over = {name: values[:finished] for name, values in days.items()}
-            inputs, history = make_inputs(self.model.day_inputs, over, history)
-            parts.append(inputs)
-        still_open = {name: values[finished:] for name, values in days.items()}
-        parts.append(make_inputs(self.model.day_inputs, still_open, history)[0])
-        return torch.cat(parts), history
+    def _day_inputs(self, days: Columns, history: Any) -> tuple[Tensor, Any]:
+        """The daily networks' inputs `(input, day, place)`, and the history after them."""
+        inputs, history = accelerated(DayInputs.__call__, self.model.device)(self.model.day_inputs, days, history)
+        return rearrange(inputs, "day place input -> input day place"), history
+
+    def _solar_day_inputs(self, days: SolarDays, history: Any) -> tuple[Tensor, Any]:
+        """As `_day_inputs`, but the history ends with the finished days. The next block has the others again."""
+        finished = {name: values[: days.finished] for name, values in days.means.items()}
+        still_open = {name: values[days.finished :] for name, values in days.means.items()}
+        if not days.finished:
+            return self._day_inputs(still_open, history)[0], history
+        inputs, history = self._day_inputs(finished, history)
+        return torch.cat([inputs, self._day_inputs(still_open, history)[0]], dim=1), history
 
     def _in_units(self, raw: Tensor, days: Columns) -> Sequence[Tensor]:
         """The daily networks' `raw` outputs `(member, output, day, place)` in their units."""

@@ -124,7 +124,8 @@ class Hybrid(BalancedEstimator[HybridSettings]):
     def _standardise_hours(self) -> Standardise:
         return Standardise(self.hour_inputs.count)
 
-    def ensemble(self, members: Sequence[Any]) -> Ensemble:
+    @classmethod
+    def ensemble(cls, members: Sequence[Any]) -> Ensemble:
         """Members of which adapting has made only some `irrigated` run in turn."""
         are_alike = len({member.is_irrigated for member in members}) == 1
         return HybridEnsemble(members) if are_alike else Ensemble(members)

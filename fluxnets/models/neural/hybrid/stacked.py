@@ -30,13 +30,16 @@ class StackedHybridLayers(nn.Module):
 
 
 class StackedDayNetwork(StackedHybridLayers):
-    """The members' daily networks."""
+    """The members' daily `networks`. The outputs at `scales` gain 1, so that they are the hourly networks' factors."""
+
+    def __init__(self, networks: Sequence[DayNetwork], scales: slice) -> None:
+        super().__init__(networks)
+        self.head.bias[:, scales] += 1
 
     def forward(self, inputs: Tensor, count: int) -> Tensor:
-        """The first `count` outputs `(member, output, day, place)`, from `inputs` `(day, place, input)`."""
-        hidden = _apply(self.first, rearrange(inputs, "day place input -> input (day place)")).relu_()
-        outputs = _apply(self.head, _apply(self.second, hidden).relu_(), count)
-        return outputs.unflatten(-1, inputs.shape[:2])
+        """The first `count` outputs `(member, output, day, place)`, from `inputs` `(input, day, place)`."""
+        hidden = _apply(self.second, _apply(self.first, inputs.flatten(1)).relu_()).relu_()
+        return _apply(self.head, hidden, count).unflatten(-1, inputs.shape[1:])
 
 
 class StackedHourNetwork(StackedHybridLayers):
@@ -52,6 +55,7 @@ class StackedHourNetwork(StackedHybridLayers):
     def __init__(self, networks: Sequence[HourNetwork], evaporates: Sequence[bool], spreads: Tensor) -> None:
         super().__init__(networks)
         self.evaporates = tuple(evaporates)
+        self.sizes = (*self.first.weight.shape[1:], self.evaporates)  # all that a kernel is compiled for
         for target, is_evaporation in enumerate(evaporates):
             if is_evaporation:
                 self.head.bias[:, target] += EVEN_SHARE
@@ -76,7 +80,7 @@ class StackedHourNetwork(StackedHybridLayers):
 
         steering = daily[:, -2 * self.first.bias.shape[1] :]
         scale, shift = at_steps(steering).flatten(2).chunk(2, dim=1)
-        hidden = torch.addcmul(shift, _apply(self.first, inputs.flatten(1)), 1 + scale).relu_()
+        hidden = torch.addcmul(shift, _apply(self.first, inputs.flatten(1)), scale).relu_()
         departures = _apply(self.head, _apply(self.second, hidden).relu_()).unflatten(-1, light.shape)
         outputs = at_steps(daily[:, :count])
         for target, is_evaporation in enumerate(self.evaporates):
