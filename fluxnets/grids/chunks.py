@@ -4,6 +4,7 @@ import math
 import threading
 from collections import OrderedDict
 from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 import zarr
@@ -12,6 +13,12 @@ from fluxnets.runtime.contents import CheckedStore, Checksum
 
 _LEAST_KEPT_VALUES = 2**19  # over each area: a year of days then stays whole, for its spin-up and for itself
 Index = np.ndarray | slice
+
+
+class _AxisPart(NamedTuple):
+    chunk: int  # its number along the axis
+    within: Index  # the positions there
+    target: slice  # and among those that are read
 
 
 class ChunkCache:
@@ -30,10 +37,10 @@ class ChunkCache:
         length, height, width = self._chunk_shape
         self._depth = max(self._depth, math.ceil((stop - first) / length) + 1)
         values = np.empty((stop - first, len(rows), len(columns)), np.float32)
-        parts = _by_chunk(np.arange(first, stop), length), _by_chunk(rows, height), _by_chunk(columns, width)
-        for time, row, column in product(*parts):
-            numbers, targets, (in_time, in_rows, in_columns) = zip(time, row, column, strict=True)
-            values[targets] = self._chunk(*numbers)[in_time, in_rows][:, :, in_columns]
+        times = _by_chunk(np.arange(first, stop), length)
+        for time, row, column in product(times, _by_chunk(rows, height), _by_chunk(columns, width)):
+            chunk = self._chunk(time.chunk, row.chunk, column.chunk)
+            values[time.target, row.target, column.target] = chunk[time.within, row.within][:, :, column.within]
         return values
 
     def _chunk(self, time: int, row: int, column: int) -> np.ndarray:
@@ -47,11 +54,11 @@ class ChunkCache:
             return kept[time]
 
 
-def _by_chunk(positions: np.ndarray, size: int) -> list[tuple[int, slice, Index]]:
-    """For each run of `positions` in one chunk of this `size`: the chunk's number, the run, and its places there."""
+def _by_chunk(positions: np.ndarray, size: int) -> list[_AxisPart]:
+    """The `positions` along an axis, in parts that each lie in one chunk of this `size`."""
     numbers, within = np.divmod(positions, size)
     bounds = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1), len(positions)]
-    return [(int(numbers[low]), slice(low, high), as_slice(within[low:high])) for low, high in pairwise(bounds)]
+    return [_AxisPart(int(numbers[low]), as_slice(within[low:end]), slice(low, end)) for low, end in pairwise(bounds)]
 
 
 def as_slice(index: np.ndarray) -> Index:

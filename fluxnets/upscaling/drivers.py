@@ -129,6 +129,7 @@ class _MonthlySums:
     ) -> None:
         self.spec, (self._next, self._stop) = spec, period
         self.to_places: Callable[[np.ndarray], np.ndarray]
+        self._is_used: np.ndarray
         if any(map(ForcingSampler(forcing, places.lat, places.lon).follows_elevation, spec.drivers)):
             self._nodes, self._is_used, self.to_places = places, np.ones(len(places.lat), bool), np.asarray
         else:

@@ -131,7 +131,7 @@ def _time_a_sample(work: TileWork, tile: Tile, device: str) -> tuple[float, int]
     backend, forcing = choose_backend(ensembles, device), work.forcing.buffered()
     places = work.grid.cells(forcing, tile).computed_places
     if device == "cpu":
-        places = Places(*(values[:_SAMPLE_CELLS] for values in places[:3]))
+        places = Places(places.lat[:_SAMPLE_CELLS], places.lon[:_SAMPLE_CELLS], places.igbp[:_SAMPLE_CELLS])
     blocks = work.time_blocks(ensembles, backend)
     spin_up_steps = sum(block.steps for block in blocks if block.is_spin_up)
     first, stop = work.period

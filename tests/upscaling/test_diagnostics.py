@@ -12,7 +12,8 @@ from fluxnets.runs.trust import Trust
 from fluxnets.training.calibration import Calibration
 from fluxnets.training.config import read_settings
 from fluxnets.training.train import Experiment
-from fluxnets.upscaling.diagnostics import TileDiagnostics, describe_totals
+from fluxnets.upscaling.diagnostics import describe_totals
+from fluxnets.upscaling.layout import ProductLayout
 from tests.support import editable_copy, read, upscale
 from tests.upscaling.made import write_days
 
@@ -86,8 +87,8 @@ def test_a_sites_own_errors_do_not_set_its_interval(trained):
     ("start", "end", "last"), [("2004-01", "2005-01", "2005-01"), ("2001-01", "2002-07", "2002-01")]
 )
 def test_the_water_balance_covers_calendar_years(start, end, last):
-    layout = SimpleNamespace(start=np.datetime64(start, "s"), end=np.datetime64(end, "s"), water_years=1)
-    assert TileDiagnostics(None, layout, None, None).end_of_years == np.datetime64(last)
+    layout = SimpleNamespace(start=np.datetime64(start, "s"), end=np.datetime64(end, "s"))
+    assert ProductLayout.end_of_years(layout, 1) == np.datetime64(last)
 
 
 def test_the_product_shows_where_a_driver_was_filled_from_its_seasonal_cycle(world, trained, tmp_path):

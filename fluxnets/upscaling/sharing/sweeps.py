@@ -5,7 +5,7 @@ too. A sweep decodes each once for all its tiles. Which tiles share a sweep chan
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -52,9 +52,10 @@ class Sweep:
         work, device = replace(work, forcing=work.forcing.buffered()), device_of_worker(devices)
         work.forcing.absent_files.clear()
         tiles = {number: Tile(**self.listed[number].keys) for number in sorted(self.listed)}
-        cells, causes = sum(tile.land_cells for tile in tiles.values()), {}
+        cells = sum(tile.land_cells for tile in tiles.values())
+        causes: dict[int, str] = {}
 
-        def turns_of(number: int) -> Iterator[None]:
+        def turns_of(number: int) -> Generator[None, None, None]:
             try:
                 with self.tasks.attempting(number, self.listed[number]) as is_to_do:
                     if is_to_do:
