@@ -24,7 +24,7 @@ from fluxnets.models.kernels.cpu import matmul
 from fluxnets.models.kernels.cpu.feedforward import PackedLayers, is_predicting
 from fluxnets.models.kernels.cpu.matmul import LANES, LINEAR, TILE_OUTPUTS, as_array, kernel, load, unload
 from fluxnets.models.kernels.cpu.vectors import VECTOR_WIDTH, VectorCode
-from fluxnets.models.neural.modules import CausalConvolution, TCNModule
+from fluxnets.models.neural.modules import TCNModule
 
 _TAPS = _OUTPUTS = 4
 _POINTS = _TAPS + _OUTPUTS - 1
@@ -61,7 +61,7 @@ def run_tcn(module: TCNModule, x: Tensor, state: Any = None) -> tuple[Tensor, An
     return y, TCNHistories(after)
 
 
-def _pack_convolutions(layers: Sequence[CausalConvolution]) -> ndarray:
+def _pack_convolutions(layers: Any) -> ndarray:
     """`(layer, point, ...)`, each as from `matmul.pack`. The inputs are the channels of each piece in turn."""
     taps = np.stack([as_array(layer.weight)[..., 0] for layer in layers])  # (layer, output, input, tap)
     taps = np.pad(taps, [(0, 0), (0, 0), (0, 0), (-taps.shape[3] % _TAPS, 0)])
