@@ -31,11 +31,11 @@ _ONE = np.float32(1)
 _TINY = np.float32(1e-30)  # through a drought the rain's average fades, and smaller numbers than this are slow
 
 
-class DayHistory(NamedTuple):
-    """The state of `day_inputs`: how many `days` have passed, and the averages and deficits `(input, place)`."""
+DayHistory = tuple[int, ndarray]
+"""The state of `day_inputs`: how many days have passed, and the averages and deficits `(input, place)`.
 
-    days: int
-    values: ndarray
+It is no class, since a saved state is read with the classes of a state after one step, when no solar day is over.
+"""
 
 
 class _HourBlock(NamedTuple):
@@ -73,10 +73,10 @@ def day_inputs(inputs: DayInputs, days: Columns, history: Any = None) -> tuple[T
     capacities = np.array([DEFICITS[name] for name in inputs.deficits], np.float32)
     if history is None:
         at_first = np.concatenate([np.zeros(averages, np.float32), capacities / 2])
-        history = DayHistory(0, np.repeat(at_first[:, None], places, axis=1))
-    values, rows = history.values.copy(), x.numpy()
+        history = 0, np.repeat(at_first[:, None], places, axis=1)
+    passed, values, rows = history[0], history[1].copy(), x.numpy()
     # An average is the weighted mean of the days seen so far, so the first days have a greater share in it.
-    seen, half_lives = history.days + 1 + np.arange(steps), inputs.half_lives[:, None] * 24 / hours
+    seen, half_lives = passed + 1 + np.arange(steps), inputs.half_lives[:, None] * 24 / hours
     shares = ((1 - 0.5 ** (1 / half_lives)) / (1 - 0.5 ** (seen / half_lives))).astype(np.float32)
     _average(
         rows, np.array([inputs.today.index(name) for name in inputs.sources], np.int64), shares, len(today), values
@@ -87,7 +87,7 @@ def day_inputs(inputs: DayInputs, days: Columns, history: Any = None) -> tuple[T
         deficits = rows[-len(capacities) :]
         _drain(as_array(potential), as_array(rain), capacities, np.float32(hours), values[averages:], deficits)
     _take_roots(rearrange(rows, "input day place -> input (day place)"), inputs.skewed)
-    return rearrange(x, "input day place -> day place input"), DayHistory(history.days + steps, values)
+    return rearrange(x, "input day place -> day place input"), (passed + steps, values)
 
 
 @kernel
