@@ -126,8 +126,9 @@ def test_the_default_tile_follows_the_device_and_the_cores(wide, tmp_path):
     assert len(loads) == 4 and max(loads) <= 1.1 * np.mean(loads)
 
 
-def test_a_model_with_a_large_state_gets_smaller_tiles(wide, tmp_path, monkeypatch):
-    monkeypatch.setattr("fluxnets.upscaling.sharing.tiling._MOST_STATE_BYTES", 2**19)
+@pytest.mark.parametrize("limit", ["_MOST_STATE_BYTES", "_MOST_STEPS_ON_CPU"])
+def test_a_large_state_or_a_long_record_gets_smaller_tiles(wide, tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(f"fluxnets.upscaling.sharing.tiling.{limit}", 2**19)
     assert plan(wide, tmp_path / "p.zarr", workers=1).tiles[0].size < 100
 
 

@@ -18,6 +18,7 @@ _WIDEST_ON_CPU, _WIDEST_ON_GPU = 100, 200
 _NARROWEST = 8  # in a narrower tile, opening and writing would be most of the work
 _UNEVENNESS = 1.1  # the most work for one core, as a multiple of the mean
 _MOST_STATE_BYTES = 2**29  # of a tile on a CPU; a GPU's tile has four times the cells, and may have four times this
+_MOST_STEPS_ON_CPU = 2.5e9  # member-cell-steps of a tile: an hour or two of a wide LSTM, which a killed job repeats
 _CELLS_OF_ANY_MODEL = 1600  # so few fit in memory whatever their state
 _PROBED_PLACES = 64  # some kernels pad a state to a multiple of 16 places
 _STEPS_WORTH_A_PROCESS = 1e7  # member-cell-steps that take a network about as long as starting a process
@@ -90,7 +91,9 @@ def default_width(land: np.ndarray, grid: ProductGrid, workload: Workload, cores
     for width in _widths(widest, min([*chunks, widest])):
         tiles = land_tiles(land, max(1, width // grid.factor))
         busiest = max(sum(tile.land_cells for tile in part) for part in neighbourhoods(tiles, cores))
-        if busiest <= _UNEVENNESS * cells / cores and workload.state_bytes(tiles[0].land_cells) <= room:
+        largest = tiles[0].land_cells
+        ends_in_time = on_gpu or largest * workload.member_steps <= _MOST_STEPS_ON_CPU
+        if busiest <= _UNEVENNESS * cells / cores and ends_in_time and workload.state_bytes(largest) <= room:
             return width
     return _NARROWEST
 
