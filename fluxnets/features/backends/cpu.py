@@ -10,6 +10,7 @@ from fluxnets.grids.interpolation import Bilinear
 from fluxnets.runtime.jit import compiled
 
 BackendArray = Any  # a numpy array, or a torch tensor on the backend's device
+_ROWS_IN_CACHE = 2**13  # steps times places
 
 
 class PeriodLookup(NamedTuple):
@@ -67,8 +68,11 @@ class ArrayBackend:
     def stack_features(self, columns: Sequence[BackendArray | float], steps: int, places: int) -> BackendArray:
         """Float32 `(time, place, feature)` from `columns` that each broadcast to `(steps, places)`."""
         x = self.empty((steps, places, len(columns)))
-        for number, column in enumerate(columns):
-            x[:, :, number] = column
+        series = [np.broadcast_to(column, (steps, places)) for column in columns]
+        length = max(1, _ROWS_IN_CACHE // max(1, places))
+        for start in range(0, steps, length):  # all steps at once would take `x` through memory for each feature
+            for number, column in enumerate(series):
+                x[start : start + length, :, number] = column[start : start + length]
         return x
 
     def first_known(self, values: BackendArray, others: BackendArray) -> BackendArray:
@@ -176,15 +180,20 @@ def _interpolate_gaps(values: np.ndarray, longest: int, hold: int) -> np.ndarray
 def _period_means(
     values: np.ndarray, middle: np.ndarray, shift: np.ndarray, period_of: np.ndarray, least_coverage: float
 ) -> np.ndarray:
+    """A step lies in one of two days, by place. Adding it to each where it belongs lets the compiler vectorise."""
     shape = (period_of.max() + 1, values.shape[1])
     sums, known, total = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+    earliest, latest = shift.min(), shift.max()
     for t in range(len(values)):
-        for i in range(values.shape[1]):
-            period = period_of[int(middle[t] + shift[i])]
-            total[period, i] += 1
-            if not np.isnan(values[t, i]):
-                sums[period, i] += values[t, i]
-                known[period, i] += 1
+        row, time = values[t], middle[t]
+        for day in range(int(time + earliest), int(time + latest) + 1):
+            period_sum, period_known, period_total = sums[period_of[day]], known[period_of[day]], total[period_of[day]]
+            for i in range(len(row)):
+                is_inside = (time + shift[i] >= day) & (time + shift[i] < day + 1)
+                is_known = is_inside & ~np.isnan(row[i])
+                period_total[i] += is_inside
+                period_known[i] += is_known
+                period_sum[i] += row[i] if is_known else 0
     is_covered = (known >= least_coverage * total) & (known > 0)
     return np.where(is_covered, sums / np.maximum(known, 1), np.nan).astype(np.float32)
 
