@@ -77,8 +77,11 @@ def exact_arithmetic(device: str) -> Iterator[None]:
         yield
         return
     cudnn: Any = torch.backends.cudnn
-    operations = (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul)
-    precisions = [operation.fp32_precision for operation in operations]
+    # The last is the CPU's. On a card, Lightning asks torch for the precision of all products, which it refuses to give
+    # while that one is TF32.
+    operations: Any = (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+    with torch.backends.flags(fp32_precision="none"):  # or the general setting would become each one's own, and stay
+        precisions = [operation.fp32_precision for operation in operations]
     was_deterministic = cudnn.deterministic
     for operation in operations:
         operation.fp32_precision = "ieee"

@@ -66,3 +66,11 @@ def test_a_gpu_computes_in_float32_and_the_callers_choice_comes_back(request):
     with exact_arithmetic("cuda:0"):
         assert {operation.fp32_precision for operation in operations} == {"ieee"}
     assert {operation.fp32_precision for operation in operations} == {"tf32"}
+
+
+def test_a_general_choice_of_tf32_neither_stops_lightning_nor_outlasts_itself(request):
+    for operation in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+        request.addfinalizer(partial(setattr, operation, "fp32_precision", operation.fp32_precision))
+    with torch.backends.flags(fp32_precision="tf32"), exact_arithmetic("cuda:0"):
+        assert torch.get_float32_matmul_precision() == "highest"  # Lightning asks this as it sets up a card
+    assert torch.backends.cuda.matmul.fp32_precision == torch.backends.mkldnn.matmul.fp32_precision == "none"
