@@ -67,12 +67,22 @@ class CheckedKernel:
         tolerance: How far each result may differ, as a share of its root mean square.
         variant: From the arguments, whatever makes the kernel run other code, such as a module's width. Each variant
             is checked anew, and so is each value of an argument that is a plain number.
+        sample: From the arguments, smaller ones for the check, where `plain` would take too long over all.
+        fallback: Does the work of a kernel that has lost, if `plain` is too slow for that.
     """
 
     def __init__(
-        self, plain: Callable, kernel: str, *, tolerance: float = 1e-5, variant: Callable[..., Hashable] | None = None
+        self,
+        plain: Callable,
+        kernel: str,
+        *,
+        tolerance: float = 1e-5,
+        variant: Callable[..., Hashable] | None = None,
+        sample: Callable[..., Sequence[Any]] | None = None,
+        fallback: Callable | None = None,
     ) -> None:
         self.plain, self.kernel, self.tolerance, self.variant = plain, kernel, tolerance, variant
+        self.sample, self.fallback = sample, fallback or plain
 
     def __call__(self, *arguments: Any) -> Any:
         series = _tensors(arguments)[0]
@@ -87,13 +97,14 @@ class CheckedKernel:
                     return self.plain(*arguments)
                 with _checking:
                     if _is_due(key, series):
-                        self._record(key, series, *self._check(arguments, series.device))
+                        sample = self.sample(*arguments) if self.sample else arguments
+                        self._record(key, series, *self._check(sample, series.device))
             if _verdicts[key].outcome == "used":
                 try:
                     return pkgutil.resolve_name(self.kernel)(*arguments)
                 except Exception as error:  # Triton compiles anew for some sizes
                     self._record(key, series, "failed", _describe(error))
-        return self.plain(*arguments)
+        return self.fallback(*arguments)
 
     def _check(self, arguments: Sequence[Any], device: torch.device) -> tuple[str, str]:
         """The outcome and the finding. The first run of each is not timed, since it compiles and allocates."""

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from fluxnets.models.kernels.cpu import convolution, feedforward, hybrid, recurrent, stores
 from fluxnets.models.neural.hybrid.inputs import DayInputs, by_name
@@ -18,11 +18,14 @@ from fluxnets.models.neural.hybrid.stacked import StackedDayNetwork, StackedHour
 from fluxnets.models.neural.modules import FCNModule, LSTMCore, LSTMModule, TCNModule
 from fluxnets.models.neural.multiscale.module import MultiscaleModule
 from fluxnets.models.neural.stacked import StackedLSTM, StackedLSTMCore
-from fluxnets.models.water import draw_from_stores, meet_demands
+from fluxnets.models.water import WaterBudget, draw_from_stores, meet_demands
 from fluxnets.runtime.kernel_check import CheckedKernel, kernels_are_on
 
 _GPU = "fluxnets.models.kernels.gpu"
 _FP16_TOLERANCE = 3e-3  # fp16 rounds by up to 5e-4, and a trained LSTM's results typically differ by about as much
+# In stock torch the stores take some twenty launches for every step, however few the places.
+_CHECKED_STEPS = 1024  # a tower's whole record of hours would take millions
+_MOST_PLACES_ON_HOST = 4096  # the host does a step of so many in less time than those launches take
 
 
 def _lstm_kernel(name: str) -> CheckedKernel:
@@ -32,6 +35,21 @@ def _lstm_kernel(name: str) -> CheckedKernel:
         return module.cores[0].input_size, module.cores[0].hidden_size, module.cores[0].num_layers
 
     return CheckedKernel(operator.call, f"{_GPU}.lstm:{name}", tolerance=_FP16_TOLERANCE, variant=sizes)
+
+
+def _first_steps(demand: Tensor, rain: Tensor, celsius: Tensor, *others: Any) -> tuple[Any, ...]:
+    return demand[:_CHECKED_STEPS], rain[:_CHECKED_STEPS], celsius[:_CHECKED_STEPS], *others
+
+
+def _draw_without_triton(
+    demand: Tensor, rain: Tensor, celsius: Tensor, hours: float, before: Tensor, with_terms: bool
+) -> WaterBudget:
+    """As `draw_from_stores` on a card. Few places, as in training and at towers, go to the host's kernel and back."""
+    if demand.shape[1] > _MOST_PLACES_ON_HOST:
+        return draw_from_stores(demand, rain, celsius, hours, before, with_terms)
+    drawn = stores.draw_from_stores(demand.cpu(), rain.cpu(), celsius.cpu(), hours, before.cpu(), with_terms)
+    evaporation, after, *terms = (part.to(demand.device) for part in (drawn.evaporation, drawn.stores, *drawn.terms))
+    return WaterBudget(evaporation, after, terms)
 
 
 BACKENDS: dict[str, dict[Any, Any]] = {
@@ -54,7 +72,9 @@ BACKENDS: dict[str, dict[Any, Any]] = {
         StackedHourNetwork: CheckedKernel(
             operator.call, f"{_GPU}.hybrid:run_hours", variant=lambda hours, *_: hours.sizes
         ),
-        draw_from_stores: CheckedKernel(draw_from_stores, f"{_GPU}.stores:draw_from_stores"),
+        draw_from_stores: CheckedKernel(
+            draw_from_stores, f"{_GPU}.stores:draw_from_stores", sample=_first_steps, fallback=_draw_without_triton
+        ),
     },
 }
 """For each kind of device, the kernel of a module's class or of a function. Those under `cuda` check themselves.
