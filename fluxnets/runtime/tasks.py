@@ -3,8 +3,9 @@
 import os
 import re
 import socket
+import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
@@ -130,6 +131,23 @@ class TaskList:
                 f"{len(failed)} of {len(causes)} tasks failed. The details are in {self.file.parent}. "
                 "The same command repeats only what is unfinished."
             )
+
+    def wait_for_locks(self, numbers: Iterable[int]) -> None:
+        """Return once each of these tasks that was started before has had its lock free.
+
+        The lock of a process that was killed on another node must be watched for minutes, so all are watched at once.
+        """
+
+        def wait(number: int) -> None:
+            with suppress(OSError, UserError), self.lock(number):  # the task's own attempt will report any error
+                pass
+
+        started = [number for number in numbers if self._note(number).exists()]
+        threads = [threading.Thread(target=wait, args=[number], daemon=True) for number in started]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
 
     @contextmanager
     def attempting(self, number: int, task: Task) -> Iterator[bool]:

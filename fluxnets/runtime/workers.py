@@ -50,10 +50,10 @@ def cpu_count() -> int:
 
 def memory_limit() -> int:
     """The bytes that this process and its workers may use together: the machine's, or Slurm's allotment."""
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
-        return megabytes * 2**20
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
-        return megabytes * 2**20 * cpu_count()
+    counts = {"NODE": 1, "CPU": cpu_count(), "GPU": int(os.environ.get("SLURM_GPUS_ON_NODE", 1))}
+    megabytes = [count * int(os.environ.get(f"SLURM_MEM_PER_{unit}", 0)) for unit, count in counts.items()]
+    if any(megabytes):  # a job may have inherited another of these from the one that submitted it
+        return min(filter(None, megabytes)) * 2**20
     if not hasattr(os, "sysconf"):  # on Windows
         return _MODEST_MEMORY
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

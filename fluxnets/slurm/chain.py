@@ -78,6 +78,7 @@ def mend(waiting: SlurmJob, links: Sequence[Link]) -> None:
 def failed_in_bundles(task_list: TaskList, job: SlurmJob, queue: Mapping[str, QueueEntry]) -> set[int]:
     """The tasks of a `job` that have failed, though their array task is still running the rest of its bundle."""
     failed = set()
+    goes_in_order = job.stage != "upscale"  # tiles go in sweeps of neighbours, whatever their numbers
     for index, numbers in job.tasks.items():
         name = f"{job.id}_{index}"
         if name in queue and queue[name].state == "RUNNING" and max(numbers, default=0) < len(task_list.tasks):
@@ -88,5 +89,5 @@ def failed_in_bundles(task_list: TaskList, job: SlurmJob, queue: Mapping[str, Qu
                 is_given_up = has_moved_on or not progress.why.startswith("killed")
                 if progress.job == name and progress.state == "failed" and is_given_up:
                     failed.add(number)
-                has_moved_on |= progress.job == name and progress.state == "running"
+                has_moved_on |= goes_in_order and progress.job == name and progress.state == "running"
     return failed

@@ -206,8 +206,8 @@ class UpscaleJob:
         """Take back any marker of the pending tile `number`, under its lock in `tasks`, so that it is made again."""
         tile = self.tiles[number]
         for folder in self.folders:
-            if folder.is_published or folder.marker(tile).exists():
-                with tasks.lock(number):
+            if (folder.is_published or folder.marker(tile).exists()) and not self._is_sound(folder, tile):
+                with tasks.lock(number):  # whoever held it may have made the tile meanwhile
                     if not self._is_sound(folder, tile):
                         log.warning("Tile %s of %s is damaged, or lacked some forcing", tile.name, folder.path)
                         folder.reopen(tile)

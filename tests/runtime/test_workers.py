@@ -4,7 +4,7 @@ import time
 import pytest
 
 from fluxnets.errors import UserError
-from fluxnets.runtime.workers import cpu_count, device_of_worker, in_processes
+from fluxnets.runtime.workers import cpu_count, device_of_worker, in_processes, memory_limit
 
 
 def test_one_worker_stays_in_this_process():
@@ -60,3 +60,10 @@ def test_workers_follow_the_working_folder(tmp_path, monkeypatch):
     for folder in (tmp_path, tmp_path.parent):
         monkeypatch.chdir(folder)
         assert list(in_processes(os.path.abspath, ["a", "b"], 2)) == [str(folder / "a"), str(folder / "b")]
+
+
+@pytest.mark.parametrize(("unit", "megabytes"), [("NODE", 100), ("CPU", 100), ("GPU", 200)])
+def test_slurm_limits_the_memory_in_each_of_its_ways(monkeypatch, unit, megabytes):
+    allotment = {f"SLURM_MEM_PER_{unit}": "100", "SLURM_CPUS_PER_TASK": "1", "SLURM_GPUS_ON_NODE": "2"}
+    monkeypatch.setattr(os, "environ", allotment)
+    assert memory_limit() == megabytes * 2**20

@@ -13,7 +13,7 @@ import fluxnets
 from fluxnets.cli import main
 from fluxnets.errors import UserError
 from fluxnets.runtime.tasks import Task, TaskList
-from fluxnets.slurm import bundles, commands, resources
+from fluxnets.slurm import bundles, chain, commands, resources
 from fluxnets.slurm.arrays import Submitter
 from fluxnets.slurm.bundles import Demand
 from tests.support import wait_until
@@ -134,3 +134,15 @@ def test_a_task_that_failed_in_a_running_bundle_is_shown_and_submitted_again(no_
     first, last = submit(tmp_path, tasks, dry_run=True)
     assert "--array=0 " in first
     assert "--dependency=afterany:7,afterok:JOB1 " in last
+
+
+@pytest.mark.parametrize(("stage", "given_up"), [("folds", {0}), ("upscale", set())])
+def test_a_killed_tile_is_still_to_come_while_a_later_one_runs(tmp_path, monkeypatch, stage, given_up):
+    tasks, listed = task_list(tmp_path, **{stage: 2}), TaskList(tmp_path)
+    job, queue = commands.SlurmJob("7", stage, {"0": [0, 1]}), {"7_0": commands.QueueEntry("RUNNING", "None")}
+    monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "7")
+    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "0")
+    with pytest.raises(SystemExit), listed.attempting(0, tasks[0]):
+        raise SystemExit
+    with listed.attempting(1, tasks[1]):
+        assert chain.failed_in_bundles(listed, job, queue) == given_up

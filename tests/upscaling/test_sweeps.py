@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,13 +13,17 @@ import zarr
 
 import fluxnets
 from fluxnets.errors import Damaged, UserError
+from fluxnets.features.spec import FeatureSpec
 from fluxnets.grids import chunks
 from fluxnets.grids.store import ForcingStore
 from fluxnets.runtime import contents, storage, workers
-from fluxnets.upscaling.grid import land_tiles, neighbourhoods
+from fluxnets.runtime.tasks import TaskList
+from fluxnets.upscaling.grid import Tile, land_tiles, neighbourhoods
 from fluxnets.upscaling.job import UpscaleJob
 from fluxnets.upscaling.settings import UpscaleSettings
 from fluxnets.upscaling.sharing.background import BackgroundWork
+from fluxnets.upscaling.sharing.sweeps import plan_sweeps
+from fluxnets.upscaling.sharing.tiling import Workload
 from tests.support import read, upscale
 from tests.upscaling.made import write_days
 
@@ -95,6 +100,24 @@ def test_a_tile_that_fails_leaves_its_neighbours_to_finish(forcing, daily_run, t
     assert Counter(task.state for task in fluxnets.status(tmp_path / "p.zarr").tasks) == {"done": 5, "failed": 4}
 
 
+def test_the_locks_of_a_killed_sweep_are_all_watched_at_once(forcing, daily_run, tmp_path, monkeypatch):
+    out, lock = tmp_path / "p.zarr", TaskList.lock
+    tasks = UpscaleJob.plan(daily_run, forcing, out, UpscaleSettings(tile=3)).claim(1)
+    for number, task in enumerate(tasks.tasks):
+        with pytest.raises(SystemExit), tasks.attempting(number, task):
+            raise SystemExit
+    left_behind = set(range(len(tasks.tasks)))
+    all_watched = threading.Barrier(len(left_behind), action=left_behind.clear, timeout=10)
+
+    def lock_that_lapses_when_watched(task_list, number):
+        if number in left_behind:
+            all_watched.wait()
+        return lock(task_list, number)
+
+    monkeypatch.setattr(TaskList, "lock", lock_that_lapses_when_watched)
+    assert fluxnets.status(upscale(daily_run, forcing, out)).is_complete
+
+
 def test_reads_go_ahead_on_several_threads_but_only_a_few():
     begun, both_running = [], threading.Barrier(2, timeout=10)
 
@@ -145,6 +168,39 @@ def test_a_shard_takes_the_tiles_of_one_that_began_the_product_meanwhile(forcing
     rival = UpscaleJob.plan(daily_run, forcing, out, UpscaleSettings(tile=3))
     monkeypatch.setattr(UpscaleJob, "claim", lambda job, shards: claim(rival, shards) and claim(job, shards))
     assert zarr.open_array(upscale(daily_run, forcing, out) / "monthly/ET").chunks[1:] == (3, 3)
+
+
+def test_the_days_that_a_mean_looks_back_on_count_as_state():
+    spec = FeatureSpec(("P", "P_mean1to100d"), "1h")
+    model = SimpleNamespace(spec=spec, scaling=SimpleNamespace(x_mean=np.ones(2)), stream=lambda x, state: (x, None))
+    assert Workload(None, [[model]], (0, 1), cold_start=True).state_bytes(10_000) == 10_000 * 100 * 24 * 4
+
+
+def sweep_lengths(job, tiles):
+    return [len(sweep) for sweep in plan_sweeps(job.work, job.workload, tiles, 1, "cpu")]
+
+
+def test_a_requeued_job_halves_its_sweeps_down_to_single_tiles(wide, tmp_path, monkeypatch):
+    job = plan(wide, tmp_path / "p.zarr", tile=100)
+    for restarts, lengths in {0: [16], 1: [8] * 2, 2: [4] * 4, 100: [1] * 16}.items():
+        monkeypatch.setenv("SLURM_RESTART_COUNT", str(restarts))
+        assert sweep_lengths(job, job.tiles) == lengths
+
+
+def test_a_sweep_has_room_for_its_state_and_for_the_checkpoints_copy(wide, tmp_path, monkeypatch):
+    job = plan(wide, tmp_path / "p.zarr", tile=100)
+    vars(job.workload)["_state_bytes_per_cell"] = 2**16
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "8192")
+    assert 1 < max(sweep_lengths(job, job.tiles)) <= 4096 * 2**20 / (2 * 2**16 * 100**2)
+
+
+def test_scattered_islands_are_swept_only_as_far_as_their_chunks_fit(wide, tmp_path, monkeypatch):
+    job = plan(wide, tmp_path / "p.zarr", tile=100)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "2")  # half of it holds five chunks of each driver
+    in_one_chunk = [Tile(row, column, 100, land_cells=1) for row in range(4) for column in range(4)]
+    in_sixteen = [Tile(5 * tile.row, 5 * tile.column, 100, land_cells=1) for tile in in_one_chunk]
+    assert sweep_lengths(job, in_one_chunk) == [16]
+    assert sweep_lengths(job, in_sixteen) == [4] * 4
 
 
 def process_of(number):

@@ -5,6 +5,7 @@ too. A sweep decodes each once for all its tiles. Which tiles share a sweep chan
 """
 
 import math
+import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from fluxnets.features.backends.cpu import CPU
 from fluxnets.features.resampling import longest_short_gap
 from fluxnets.grids.geometry import Grid
 from fluxnets.grids.layer import Layer
@@ -30,6 +32,7 @@ _MOST_CELLS = 2**19
 _MOST_TILES = 200  # each holds a lock, which is an open file
 _SWEEPS_PER_CORE = 4  # so that a kill, or a time limit, costs a long job no more than a quarter of its work
 _STEPS_WORTH_SAVING = 1e9  # member-cell-steps, which take minutes
+_MOST_HALVINGS = 16  # which leave single tiles of any sweep
 _SHARE_OF_MEMORY = 0.5  # the rest is for the libraries and the block being computed
 _SHARE_OF_GPU_MEMORY = 0.25
 _BOOKKEEPING_BYTES = 600  # of a cell: its place, its weights of interpolation and its climate
@@ -64,6 +67,7 @@ class Sweep:
             except Exception as error:
                 causes[number] = cause_of(error)
 
+        self.tasks.wait_for_locks(tiles)
         with ExitStack() as stack:
             running = {number: stack.enter_context(closing(turns_of(number))) for number in tiles}
             background = stack.enter_context(BackgroundWork(threads))
@@ -98,22 +102,47 @@ def attempt_tiles(
 def plan_sweeps(
     work: TileWork, workload: Workload, tiles: Sequence[Tile], workers: int, device: str
 ) -> list[list[Tile]]:
-    """The `tiles` in sweeps of about equal land, the same number for each of the `workers` on such a `device`."""
-    cells = sum(tile.land_cells for tile in tiles)
+    """The `tiles` in sweeps of about equal land, the same number for each of the `workers` on such a `device`.
+
+    A sweep that outlasts Slurm's time limit saves nothing, so each requeueing of the job halves them.
+    """
+    cells, room = sum(tile.land_cells for tile in tiles), _SHARE_OF_MEMORY * memory_limit() / workers
     state = workload.state_bytes(cells) if len(tiles) > workers else 0
-    host_bytes = cells * _bytes_per_cell(work, workload) + (state if device == "cpu" else 0)
-    needed = [
-        cells / _cells_worth_sweeping(work, workload, tiles[0].size),
-        host_bytes / (_SHARE_OF_MEMORY * memory_limit() / workers),
-    ]
+    states_on_host = 2 if device == "cpu" else 1  # near the end, each tile keeps a copy there for its checkpoint
+    host_bytes = cells * _bytes_per_cell(work, workload) + states_on_host * state
+    needed = [cells / _cells_worth_sweeping(work, workload, tiles[0].size), host_bytes / room]
     if device == "cpu":
         needed.append(min(_SWEEPS_PER_CORE * workers, cells * workload.member_steps / _STEPS_WORTH_SAVING))
     else:
         from fluxnets.features.backends.transfers import memory_of  # torch takes seconds to import
 
         needed.append(state / (_SHARE_OF_GPU_MEMORY * memory_of(device)))
-    sweeps = neighbourhoods(tiles, workers * math.ceil(max(needed) / workers))
-    return [sweep[first : first + _MOST_TILES] for sweep in sweeps for first in range(0, len(sweep), _MOST_TILES)]
+    halvings = min(int(os.environ.get("SLURM_RESTART_COUNT", 0)), _MOST_HALVINGS)
+    parts = neighbourhoods(tiles, workers * math.ceil(max(needed) / workers) * 2**halvings)
+    sweeps = [part[first : first + _MOST_TILES] for part in parts for first in range(0, len(part), _MOST_TILES)]
+    return [piece for sweep in sweeps for piece in _cut_to_fit(work, workload, sweep, room)]
+
+
+def _cut_to_fit(work: TileWork, workload: Workload, sweep: list[Tile], room: float) -> list[list[Tile]]:
+    """A `sweep` in pieces whose chunks fit in `room` bytes. Scattered islands have little land, but many chunks."""
+    if len(sweep) == 1 or _bytes_of_chunks(work, workload, sweep) <= room:
+        return [sweep]
+    return [piece for half in neighbourhoods(sweep, 2) for piece in _cut_to_fit(work, workload, half, room)]
+
+
+def _bytes_of_chunks(work: TileWork, workload: Workload, tiles: Sequence[Tile]) -> float:
+    """Roughly what a sweep of these `tiles` keeps of the decoded forcing, sea included."""
+    values, block_hours = 0.0, work.block_length(CPU) * HOURS[work.products[0].step]
+    for name, layer in workload.series.items():
+        assert layer.step
+        chunk_steps, _, chunk_width = layer.array.chunks
+        steps = block_hours / HOURS[layer.step] + 2 * (chunk_steps + longest_short_gap(name, layer.step))
+        tile_width = tiles[0].size * work.grid.factor * math.sqrt(_nodes_per_cell(work, layer))
+        square_width = max(tile_width, chunk_width)  # all three widths are in nodes
+        tiles_across = square_width / tile_width
+        squares = {(tile.row // tiles_across, tile.column // tiles_across) for tile in tiles}
+        values += min(steps, layer.array.shape[0]) * len(squares) * square_width**2
+    return 4 * values
 
 
 def _cells_worth_sweeping(work: TileWork, workload: Workload, width: int) -> float:

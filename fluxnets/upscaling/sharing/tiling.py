@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fluxnets.features.pipeline import add_stateful_features
 from fluxnets.grids.geometry import Grid
 from fluxnets.grids.layer import Layer
 from fluxnets.grids.store import ForcingStore
@@ -54,7 +55,7 @@ class Workload:
         return max(1, int(cells * self.member_steps / _STEPS_WORTH_A_PROCESS))
 
     def state_bytes(self, cells: int) -> float:
-        """The size of all the members' states at this number of `cells`. For a few it is not worth finding out."""
+        """The size of the features' and members' states at this many `cells`. For a few it is not worth finding out."""
         return cells * self._state_bytes_per_cell if cells > _CELLS_OF_ANY_MODEL else 0
 
     @cached_property
@@ -63,12 +64,17 @@ class Workload:
         for members in self.ensembles:
             mean = members[0].scaling.x_mean
             x = mean * rng.uniform(0.9, 1.1, (2, _PROBED_PLACES, len(mean)))  # equal arrays would be packed as one
-            try:
-                packed = PackedState.pack(members[0].stream(x.astype(np.float32), None)[1])
-            except UnpackableState:
-                continue
-            total += len(members) * sum(values.nbytes for values in packed.arrays.values())
+            total += _bytes_of(add_stateful_features(members[0].spec, x.astype(np.float32)))
+            total += len(members) * _bytes_of(members[0].stream(x.astype(np.float32), None)[1])
         return total / _PROBED_PLACES
+
+
+def _bytes_of(state: object) -> int:
+    """Those of the arrays in a `state`; none if it cannot be looked into."""
+    try:
+        return sum(values.nbytes for values in PackedState.pack(state).arrays.values())
+    except UnpackableState:
+        return 0
 
 
 def default_width(land: np.ndarray, grid: ProductGrid, workload: Workload, cores: int, *, on_gpu: bool) -> int:
