@@ -55,10 +55,6 @@ class Bench:
     def land_cover(self) -> Path:
         return self.data / "grids" / "landcover" / "MCD12C1_2019_igbp_005.nc"
 
-    def bavaria(self) -> Path:
-        files = [self.data / "grids" / "era5" / "bavaria_year", self.land_cover]
-        return fluxnets.build_forcing(files, self.folder / "bavaria.zarr")
-
     def fresh(self, name: str) -> Path:
         """A path for an output, with nothing left of an earlier one."""
         shutil.rmtree(self.folder / name, ignore_errors=True)
