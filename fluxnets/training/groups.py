@@ -42,6 +42,7 @@ class TaskGroup:
         waiting = deque(sorted(self.tasks))  # with locks taken in order, two groups cannot wait for each other
         training: dict[int, Any] = {}
         errors = {}
+        self.task_list.wait_for_locks(waiting)
         with ExitStack() as stack:  # an interruption closes each task, which gives back its lock
             works = {number: stack.enter_context(closing(self._work(number))) for number in waiting}
             while waiting or training:
