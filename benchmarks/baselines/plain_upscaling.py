@@ -2,7 +2,7 @@
 
     python -m benchmarks.baselines.plain_upscaling RUN FORCING OUT CELLS STEPS SOUTH NORTH WEST EAST
 
-A call of a module takes `CELLS` by `STEPS`. Only the formula for potential radiation is borrowed from fluxnets.
+A call of a module takes `CELLS` by `STEPS`. Only potential radiation and the spin-up's span are from fluxnets.
 """
 
 import json
@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 
 from benchmarks.baselines.networks import FCN, LSTM, TCN
 from fluxnets.domain.physics import potential_radiation
+from fluxnets.features.pipeline import spin_up_spans
 
 _STRIP_CELLS = 1024
 
@@ -53,8 +54,10 @@ class Member:
             x = torch.cat([x[-self.reach :], x]).transpose(0, 1)
             pieces = (x[:, start : start + steps + self.reach] for start in range(0, x.shape[1] - self.reach, steps))
             return torch.cat([network(piece)[:, self.reach :] for piece in pieces], dim=1).transpose(0, 1)
-        for part in x.split(steps) if spin_up else ():
-            state = network.core(part, state)[1]
+        # The very spin-up that fluxnets plays, since a trained LSTM may never forget a difference.
+        for low, high in spin_up_spans(len(x), "1h", None) if spin_up else ():
+            for part in x[low:high].split(steps):
+                state = network.core(part, state)[1]
         for part in x.split(steps):
             hidden, state = network.core(part, state)
             parts.append(network.head(hidden))
