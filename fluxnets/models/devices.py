@@ -76,11 +76,12 @@ def exact_arithmetic(device: str) -> Iterator[None]:
     if device == "cpu":
         yield
         return
-    cudnn: Any = torch.backends.cudnn
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
     # The last is the CPU's. On a card, Lightning asks torch for the precision of all products, which it refuses to give
     # while that one is TF32.
-    operations: Any = (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
-    with torch.backends.flags(fp32_precision="none"):  # or the general setting would become each one's own, and stay
+    operations = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)
+    with backends.flags(fp32_precision="none"):  # or the general setting would become each one's own, and stay
         precisions = [operation.fp32_precision for operation in operations]
     was_deterministic = cudnn.deterministic
     for operation in operations:

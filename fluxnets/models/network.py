@@ -72,7 +72,7 @@ def split_into_days(earlier: Tensor, x: Tensor, per_day: int) -> Tensor:
 
 def group_places(steps_into_day: Tensor) -> dict[int, Tensor | slice]:
     """Places whose solar days begin together: for each distinct value of `steps_into_day` `(place,)`, their index."""
-    distinct = steps_into_day.unique().tolist()
+    distinct = steps_into_day.cpu().unique().tolist()
     if len(distinct) == 1:
         return {distinct[0]: slice(None)}  # which selects without copying
     return {steps: torch.where(steps_into_day == steps)[0] for steps in distinct}

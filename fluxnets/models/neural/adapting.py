@@ -49,7 +49,7 @@ def adapt_network(
             torch._foreach_lerp_(weights, at_start, min(1, rate * settings.pull))
         losses.append(error.detach())
         if len(losses) == _STEPS_BETWEEN_RECORDS or step == settings.steps - 1:
-            mean_loss = sum(torch.stack(losses).tolist()) / len(losses)  # read seldom, since it waits for a card
+            mean_loss = sum(torch.stack(losses).cpu().tolist()) / len(losses)  # seldom, since it waits for a card
             if not math.isfinite(mean_loss):
                 raise Diverged("Adapting diverged: the loss is not finite. Lower adapt.learning_rate.")
             fit.record(step + 1, mean_loss, math.nan)

@@ -94,7 +94,7 @@ class TrainingModule(lightning.LightningModule):
 
     def on_train_epoch_end(self) -> None:
         due = [fit for fit in self.fits if fit.steps_to_validation == 0]
-        train_losses = torch.stack([torch.stack(fit.losses).mean() for fit in due]).tolist() if due else []
+        train_losses = torch.stack([torch.stack(fit.losses).mean() for fit in due]).cpu().tolist() if due else []
         for fit, train_loss in zip(due, train_losses, strict=True):
             try:
                 fit.end_epoch(train_loss)
