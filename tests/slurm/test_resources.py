@@ -88,11 +88,11 @@ def test_auto_takes_a_card_only_where_the_user_has_pointed_to_one(slurm, monkeyp
             "--gres=gpu:1 --cpus-per-task=2 --mem-per-gpu=3G",
             "--cpus-per-task=2 --mem=1G",
         ),
-        ("-G fake:1 --cpus-per-g=1 --part gpu", "--gpus=fake:1 --cpus-per-gpu=1 --mem=14400M", " ".join(CORE)),
+        ("-G fake:1 --cpus-per-g=1 --part gpu", "--gpus=fake:1 --cpus-per-gpu=1 --mem=14400M", " ".join(sorted(CORE))),
         (
             "--gpus-per-task=1 -ptests,gpu",
             "--gpus-per-task=1 --cpus-per-task=2 --mem=14400M",
-            " ".join([*CORE, "--partition=tests"]),
+            " ".join([*sorted(CORE), "--partition=tests"]),
         ),
         (
             "SBATCH_MEM_PER_CPU=1G SBATCH_GRES=gpu:fake:1 SBATCH_PARTITION=gpu",
