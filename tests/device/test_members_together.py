@@ -164,11 +164,11 @@ def test_a_blend_asks_for_a_gpu_only_if_every_part_can_use_it():
 
 
 @pytest.mark.parametrize(
-    ("model", "waits"), [(FCN_6, 4), (TCN_6, 4), (LSTM_6, 2), (MULTISCALE, 4)], ids=["fcn", "tcn", "lstm", "multiscale"]
+    ("model", "waits"), [(FCN_6, 4), (TCN_6, 4), (LSTM_6, 2), (MULTISCALE, 3)], ids=["fcn", "tcn", "lstm", "multiscale"]
 )
 @on_standin
 def test_towers_go_up_and_come_down_once_for_all_members(model, waits):
-    """Multiscale also waits twice to learn when its days begin."""
+    """Multiscale also waits once to learn when its days begin."""
     sites = [SiteData("", 0, 24, weather(24 + n)[:, 0], np.empty((24 + n, 2)), np.arange(n) != 7) for n in (10, 300)]
     ensemble = together(model)
     with counting() as counts:
