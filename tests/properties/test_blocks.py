@@ -61,7 +61,7 @@ def test_features(step, coarse, cuts, rng):
     own = Places(*(part[chosen] for part in places[:3]), places.utc_offset)
     for first, stop in start + np.array(cuts):
         drivers = {}
-        for name, (values, origin, source) in whole.items():
+        for name, (values, origin, source, _) in whole.items():
             low, high = span_needed(spec, name, source, first, stop)
             drivers[name] = DriverSeries(
                 np.ascontiguousarray(values[low - origin : high - origin, chosen]), low, source

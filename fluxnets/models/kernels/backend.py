@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fluxnets.models.kernels.cpu import convolution, feedforward, hybrid, recurrent, stores
+from fluxnets.models.kernels.cpu import feedforward, hybrid, recurrent, stores
 from fluxnets.models.neural.hybrid.inputs import DayInputs, by_name
 from fluxnets.models.neural.hybrid.stacked import StackedDayNetwork, StackedHourNetwork
 from fluxnets.models.neural.modules import FCNModule, LSTMCore, LSTMModule, TCNModule
@@ -55,7 +55,7 @@ def _draw_without_triton(
 BACKENDS: dict[str, dict[Any, Any]] = {
     "cpu": {
         FCNModule: feedforward.run_fcn,
-        TCNModule: convolution.run_tcn,
+        TCNModule: feedforward.run_tcn,
         MultiscaleModule: feedforward.run_multiscale,
         LSTMModule: recurrent.run_lstm,
         LSTMCore: recurrent.run_lstm_core,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from fluxnets.models.kernels.cpu import convolution, feedforward, matmul, recurrent
+from fluxnets.models.kernels.cpu import feedforward, matmul, recurrent
 from fluxnets.models.neural.modules import FCNModule, LSTMModule, TCNModule
 
 LSTMS = [(5, 64, 1, 1, 70), (30, 21, 3, 1, 13), (5, 32, 1, 50, 48), (1, 1, 2, 1, 1)]
@@ -71,10 +71,10 @@ def test_the_tcn(features, targets, width, kernel, blocks, make):
     module, x = TCNModule(features, targets, width, kernel, blocks, 0.0).eval(), make(250, 53, features)
     expected = module(x)[0].detach()
     with torch.no_grad():
-        first, state = convolution.run_tcn(module, x[:76])
-        single, state = convolution.run_tcn(module, x[76:77], state)
+        first, state = feedforward.run_tcn(module, x[:76])
+        single, state = feedforward.run_tcn(module, x[76:77], state)
         for _ in range(2):  # a state can be used again
-            rest = convolution.run_tcn(module, x[77:], state)[0]
+            rest = feedforward.run_tcn(module, x[77:], state)[0]
             torch.testing.assert_close(torch.cat([first, single, rest]), expected)
 
 

@@ -1,5 +1,6 @@
-"""Kernels for predicting with dense layers. With gradients or dropout, torch itself does the work."""
+"""Kernels for predicting with dense layers and convolutions. With gradients or dropout, torch itself does the work."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from fluxnets.models.kernels.cpu import matmul
 from fluxnets.models.kernels.cpu.matmul import LANES, LINEAR, RELU, TILE_OUTPUTS, as_array, kernel, load, unload
-from fluxnets.models.neural.modules import FCNModule
+from fluxnets.models.neural.modules import FCNModule, TCNModule
 from fluxnets.models.neural.multiscale.module import MultiscaleModule
 
 _ZERO: Any = np.float32(0)
@@ -25,6 +26,13 @@ class PackedLayers(NamedTuple):
     first: ndarray
     middle: ndarray
     head: ndarray
+
+
+class TCNRings(NamedTuple):
+    """The TCN kernel's state: how many `steps` have passed, and `(group of places, value)` rings of latest inputs."""
+
+    steps: int
+    rings: ndarray
 
 
 def is_predicting(module: nn.Module) -> bool:
@@ -57,6 +65,70 @@ def _fcn(x: ndarray, layers: PackedLayers, y: ndarray) -> None:
             hidden, spare = spare, hidden
         matmul.sparse_dense(layers.head, hidden, inputs, spare, 0, LINEAR)
         unload(spare, 0, LANES, y[top : top + LANES])
+
+
+def run_tcn(module: TCNModule, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+    """As `TCNModule.forward`. With enough places to fill half of the lanes, the state is `TCNRings`."""
+    if not is_predicting(module) or x.shape[1] < LANES / 2:
+        return module(x, state)
+    pattern = "output input tap 1 -> output (tap input)"
+    middle = matmul.stack_layers([matmul.pack(rearrange(layer.weight, pattern), layer.bias) for layer in module.core])
+    layers = PackedLayers(matmul.pack_layer(module.encoder), middle, matmul.pack_layer(module.head))
+    dilations = np.array([layer.dilation[0] for layer in module.core])
+    starts = np.cumsum([0, *(layer.reach + 1 for layer in module.core)])
+    if state is None:
+        values = starts[-1] * len(layers.first) * TILE_OUTPUTS * LANES
+        state = TCNRings(0, torch.zeros(math.ceil(x.shape[1] / LANES), values).numpy())
+    rings = torch.from_numpy(state.rings).clone().numpy()  # unlike numpy, torch aligns it with a cache line
+    y = torch.empty(*x.shape[:2], module.head.out_features)
+    _tcn(as_array(x), layers, dilations, starts, state.steps, rings, y.numpy())
+    return y, TCNRings(state.steps + len(x), rings)
+
+
+@kernel
+def _tcn(
+    x: ndarray, layers: PackedLayers, dilations: ndarray, starts: ndarray, passed: int, rings: ndarray, y: ndarray
+) -> None:
+    """`LANES` places at a time go through all steps, of which `passed` came before `x`.
+
+    Each convolution has a ring with a slot for each step that it reaches. Its first slot has the number in `starts`.
+    """
+    steps, _, features = x.shape
+    width, slot_size = layers.head.shape[1] - 1, len(layers.first) * TILE_OUTPUTS * LANES
+    taps, slots = (layers.middle.shape[2] - 1) // width, np.diff(starts)
+    last = matmul.new_buffer(slot_size)
+    spare = matmul.new_buffer(max(features, len(layers.head) * TILE_OUTPUTS) * LANES)
+    inputs = matmul.list_inputs(max(features, taps * width), LANES)
+    for group in range(len(rings)):
+        ring, left = rings[group], group * LANES
+        for t in range(steps):
+            load(x[t, left : left + LANES], spare, 0, LANES)
+            skip = (passed + t) % slots[0] * slot_size
+            matmul.sparse_dense(layers.first, spare, inputs, ring, skip, LINEAR)
+            for layer in range(len(layers.middle)):
+                count, slot = 0, (passed + t + 1) % slots[layer]  # the oldest
+                for tap in range(taps):
+                    start = (starts[layer] + slot) * slot_size
+                    count = matmul.list_nonzero(ring, start, tap * width, width, inputs, count)
+                    slot += dilations[layer]
+                    if slot >= slots[layer]:
+                        slot -= slots[layer]
+                is_last = layer == len(layers.middle) - 1
+                to = 0 if is_last else (starts[layer + 1] + (passed + t) % slots[layer + 1]) * slot_size
+                out = last if is_last else ring
+                matmul.dense(layers.middle[layer], ring, 0, inputs, count, out, to, LANES, RELU)
+                if layer % 2 == 1:
+                    _add_skip(ring[skip : skip + slot_size], out[to : to + slot_size])
+                    skip = to
+            matmul.sparse_dense(layers.head, last, inputs, spare, 0, LINEAR)
+            unload(spare, 0, LANES, y[t, left : left + LANES])
+
+
+@kernel
+def _add_skip(skip: ndarray, total: ndarray) -> None:
+    """The end of a residual block: `total` becomes the ReLU of its sum with `skip`."""
+    for i in range(np.uintp(len(total))):
+        total[i] = _ZERO if total[i] + skip[i] < 0 else total[i] + skip[i]
 
 
 def run_multiscale(module: MultiscaleModule, x: Tensor, yesterday: Tensor) -> Tensor:

@@ -72,19 +72,6 @@ class VectorCode:
         function = cgutils.get_or_insert_function(self.builder.module, _OF_THREE, f"llvm.fmuladd.v{VECTOR_WIDTH}f32")
         return self.builder.call(function, [left, right, addend])
 
-    def weighted_sum(self, weights: Sequence[float], vectors: Sequence) -> Any:
-        """The sum of `vectors` times constant `weights`. Those of 0 cost nothing, and those of ±1 only a sum."""
-        terms = [(weight, vector) for weight, vector in zip(weights, vectors, strict=True) if weight]
-        (weight, vector), *others = sorted(terms, key=lambda term: term[0] != 1)
-        total = self.builder.fmul(_VECTOR([weight] * VECTOR_WIDTH), vector)
-        for weight, vector in others:
-            total = self.multiply_add(_VECTOR([weight] * VECTOR_WIDTH), vector, total)
-        return total
-
-    def spaced(self, first: Any, stride: Any, count: int) -> list:
-        """`count` addresses that lie `stride` numbers apart."""
-        return [self.builder.gep(first, [self.builder.mul(stride, stride.type(number))]) for number in range(count)]
-
     def new_sums(self, starts: Iterable[Iterable]) -> list[list]:
         """A tile of variables that begin as the vectors `starts`. LLVM will keep them in registers."""
         return [[cgutils.alloca_once_value(self.builder, vector) for vector in row] for row in starts]
