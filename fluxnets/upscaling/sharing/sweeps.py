@@ -110,7 +110,8 @@ def plan_sweeps(
     state = workload.state_bytes(cells) if len(tiles) > workers else 0
     states_on_host = 2 if device == "cpu" else 1  # near the end, each tile keeps a copy there for its checkpoint
     host_bytes = cells * _bytes_per_cell(work, workload) + states_on_host * state
-    needed = [cells / _cells_worth_sweeping(work, workload, tiles[0].size), host_bytes / room]
+    tiles_in_room = max(1, room // (host_bytes / len(tiles)))
+    needed = [cells / _cells_worth_sweeping(work, workload, tiles[0].size), len(tiles) / tiles_in_room]
     if device == "cpu":
         needed.append(min(_SWEEPS_PER_CORE * workers, cells * workload.member_steps / _STEPS_WORTH_SAVING))
     else:

@@ -28,6 +28,9 @@ LINEAR: Any = np.float32(-np.inf)
 """`RELU` and `LINEAR` are the least values that `dense` lets through."""
 FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
 kernel = compiled(fastmath=FAST_MATH, error_model="numpy")
+# For kernels that train and call each other. numba optimises a callee again within each caller, and a process that has
+# just compiled them runs another copy than one that loads them. With reordered sums, the two would give other weights.
+ordered_kernel = compiled(fastmath={"contract"}, error_model="numpy")
 _intrinsic: Any = intrinsic  # its functions are called without their first argument
 _BUFFER = numba.float32[::1]
 _PRODUCT = (numba.float32[:, :, ::1], numba.intp, _BUFFER, numba.intp, numba.intp[:, ::1], numba.intp)  # of `_sum_tile`

@@ -14,7 +14,7 @@ from einops import rearrange
 from numpy import ndarray
 from torch import Tensor, nn
 
-from fluxnets.models.kernels.cpu.matmul import TO_BASE_2, as_array, kernel, new_buffer, sigmoid_base_2
+from fluxnets.models.kernels.cpu.matmul import TO_BASE_2, as_array, new_buffer, ordered_kernel, sigmoid_base_2
 from fluxnets.models.kernels.cpu.rowwise import COLUMNS, add_product, pair_products, recurrent_product
 from fluxnets.models.neural.modules import LSTMModule, LSTMState
 
@@ -136,7 +136,7 @@ class _LSTMLayer(torch.autograd.Function):
         return grad_x[..., :features] if len(grad_x) else None, None, None, *grads
 
 
-@kernel
+@ordered_kernel
 def _forward(
     x: ndarray, top: int, weights: ndarray, head: ndarray, hidden: ndarray, cell: ndarray, tape: LSTMTape, y: ndarray
 ) -> None:
@@ -170,14 +170,14 @@ def _forward(
     _copy(tape.cells[len(x) % length], cell, width)
 
 
-@kernel
+@ordered_kernel
 def _copy(source: ndarray, target: ndarray, columns: int) -> None:
     for row in range(len(source)):
         for column in range(np.uintp(columns)):
             target[row, column] = source[row, column]
 
 
-@kernel
+@ordered_kernel
 def _apply_sigmoid(gate: ndarray) -> None:
     for i in range(np.uintp(len(gate))):
         gate[i] = sigmoid_base_2(gate[i])
@@ -188,7 +188,7 @@ def _tanh(x: np.float32) -> np.float32:
     return _TWO * sigmoid_base_2(_TANH_FACTOR * x) - _ONE
 
 
-@kernel
+@ordered_kernel
 def _move_on(gates: ndarray, old_cell: ndarray, cell: ndarray, hidden: ndarray) -> None:
     """cell = forget × old cell + input × candidate, and hidden = output × tanh(cell). All arrays are flat."""
     size = len(cell)
@@ -199,18 +199,19 @@ def _move_on(gates: ndarray, old_cell: ndarray, cell: ndarray, hidden: ndarray) 
         hidden[i] = output_gate[i] * _tanh(cell[i])
 
 
-@kernel
+@ordered_kernel
 def _apply_head(head: ndarray, hidden: ndarray, y: ndarray) -> None:
+    """The places are the inner loop, so that no addition waits for the one before."""
     width = np.uintp(head.shape[1] - 1)
-    for place in range(len(y)):
-        for output in range(len(head)):
-            total = head[output, width]
-            for unit in range(width):
-                total += head[output, unit] * hidden[place, unit]
-            y[place, output] = total
+    for output in range(len(head)):
+        y[:, output] = head[output, width]
+        for unit in range(width):
+            weight = head[output, unit]
+            for place in range(np.uintp(len(y))):
+                y[place, output] += weight * hidden[place, unit]
 
 
-@kernel
+@ordered_kernel
 def _backward(
     x: ndarray,
     tape: LSTMTape,
@@ -250,7 +251,7 @@ def _backward(
                 add_product(grad_gates[gate, :, :width], to_x[gate], grad_x[t])
 
 
-@kernel
+@ordered_kernel
 def _gate_gradients(
     gates: ndarray, old_cell: ndarray, cell: ndarray, grad_hidden: ndarray, grad_cell: ndarray, grad_gates: ndarray
 ) -> None:

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from fluxnets.models.kernels.cpu.matmul import kernel
+from fluxnets.models.kernels.cpu.matmul import ordered_kernel
 from fluxnets.models.kernels.cpu.vectors import HAS_SPARE_ADDERS, VECTOR_WIDTH, VectorCode
 
 _TILE_ROWS, _TILE_VECTORS = 4, 2
@@ -23,13 +23,13 @@ COLUMNS = _TILE_VECTORS * VECTOR_WIDTH
 _intrinsic: Any = intrinsic  # its functions are called without their first argument
 
 
-@kernel
+@ordered_kernel
 def add_product(left: ndarray, right: ndarray, total: ndarray) -> None:
     """`total += left @ right`. `left` may be transposed or sliced, and `right` may have columns to spare."""
     _add_product(left, right, total)
 
 
-@kernel
+@ordered_kernel
 def pair_products(rows: ndarray, products: ndarray) -> None:
     """What `recurrent_product` must take off again for each of `rows`, as `products` `(row,)`.
 
@@ -45,7 +45,7 @@ def pair_products(rows: ndarray, products: ndarray) -> None:
         products[row] = total
 
 
-@kernel
+@ordered_kernel
 def recurrent_product(x: ndarray, hidden: ndarray, hidden_pairs: ndarray, weights: ndarray, y: ndarray) -> None:
     """`y = [hidden, x, 1] @ weights`.
 
