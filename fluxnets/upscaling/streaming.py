@@ -154,6 +154,7 @@ class TileStream:
         self._kept: dict[tuple[int, int], list[FeatureBlock]] = {}
         self._ordered: dict[str, Callable[[], NodeSeries]] = {}
         self._blocks = deque(blocks)
+        self._order_next()
 
     @property
     def states(self) -> list[EnsembleState]:
@@ -175,7 +176,7 @@ class TileStream:
         if block.span in self._kept:
             self._order_next()
             return self._kept[block.span]
-        nodes = {name: take() for name, take in self._ordered.items()} or self._reader.read(*block.span)
+        nodes = {name: take() for name, take in self._ordered.items()}
         if block.span in self._to_keep:
             self._kept[block.span] = []  # so that it is not ordered again, should it also be the next
         self._order_next()

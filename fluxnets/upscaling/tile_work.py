@@ -199,6 +199,8 @@ class TileWork:
             for predicted in stream.advance():
                 outputs[predicted.ensemble].add(predicted, background, is_last=block.stop == self.period[1])
 
+        survey.order(blocks[0].stop)
+        yield  # so that the whole sweep reads the first block before any tile reads the second
         for block, next_block in zip(blocks, [*blocks[1:], blocks[-1]], strict=True):
             survey.order(max(block.stop, next_block.stop))  # as far as the stream reads ahead
             take_turn(block)

@@ -111,3 +111,20 @@ def test_the_kernels_at_the_vector_width_that_this_processor_lacks(pytestconfig)
         text=True,
     )
     assert result.returncode == 0, result.stdout
+
+
+GRADIENT = """
+import torch
+from fluxnets.models.kernels.cpu import recurrent
+from fluxnets.models.neural.modules import LSTMModule
+torch.manual_seed(0)
+module = LSTMModule(5, 2, 8, 1, 0.0)
+recurrent.run_lstm(module, torch.randn(200, 6, 5))[0].square().sum().backward()
+print(module.core.weight_hh_l0.grad.tolist())
+"""
+
+
+def test_the_lstm_s_gradient_is_the_same_whether_its_kernel_was_just_compiled_or_loaded(tmp_path):
+    command, environment = [sys.executable, "-c", GRADIENT], os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    compiled, loaded = (subprocess.check_output(command, env=environment) for _ in range(2))
+    assert compiled == loaded
