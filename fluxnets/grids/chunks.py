@@ -24,7 +24,8 @@ class _AxisPart(NamedTuple):
 class ChunkCache:
     """Reads an `array` `(time, lat, lon)` for any number of threads, which move through time together.
 
-    Over each chunk's area it keeps the chunks last used: as many as the longest read so far could touch.
+    Over each chunk's area it keeps the chunks last used: as many as two of the longest reads so far could touch, since
+    some tiles read the next block while others still read this one.
     """
 
     def __init__(self, array: zarr.Array) -> None:
@@ -35,7 +36,7 @@ class ChunkCache:
     def read(self, first: int, stop: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Float32 `(time, rows, columns)` at the positions `first` to `stop - 1` in time."""
         length, height, width = self._chunk_shape
-        self._depth = max(self._depth, math.ceil((stop - first) / length) + 1)
+        self._depth = max(self._depth, math.ceil(2 * (stop - first) / length) + 1)
         values = np.empty((stop - first, len(rows), len(columns)), np.float32)
         times = _by_chunk(np.arange(first, stop), length)
         for time, row, column in product(times, _by_chunk(rows, height), _by_chunk(columns, width)):

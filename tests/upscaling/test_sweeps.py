@@ -81,7 +81,7 @@ def test_the_cache_reads_what_zarr_reads_and_keeps_few_chunks(forcing, monkeypat
         np.testing.assert_array_equal(
             cache.read(first, first + 30, rows, columns), array.oindex[first : first + 30, rows, columns]
         )
-    assert {len(kept) for _, kept in cache._areas.values()} == {2}
+    assert {len(kept) for _, kept in cache._areas.values()} == {3}
 
 
 def test_a_chunk_that_differs_from_the_record_is_not_decoded(forcing, tmp_path):

@@ -137,7 +137,7 @@ def _bytes_of_chunks(work: TileWork, workload: Workload, tiles: Sequence[Tile]) 
     for name, layer in workload.series.items():
         assert layer.step
         chunk_steps, _, chunk_width = layer.array.chunks
-        steps = block_hours / HOURS[layer.step] + 2 * (chunk_steps + longest_short_gap(name, layer.step))
+        steps = 2 * (block_hours / HOURS[layer.step] + 2 * longest_short_gap(name, layer.step) + chunk_steps)
         tile_width = tiles[0].size * work.grid.factor * math.sqrt(_nodes_per_cell(work, layer))
         square_width = max(tile_width, chunk_width)  # all three widths are in nodes
         tiles_across = square_width / tile_width
